@@ -1,0 +1,1 @@
+"""The service: the model store, the prediction path and the HTTP API."""

@@ -1,0 +1,1 @@
+"""HTTP: routes, and one codec per wire protocol."""

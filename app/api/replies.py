@@ -1,0 +1,33 @@
+"""The one place where an error becomes a status and a body."""
+
+import json
+import logging
+
+from app import errors
+
+Headers = list[tuple[bytes, bytes]]
+Reply = tuple[int, Headers, bytes]
+
+JSON: Headers = [(b"content-type", b"application/json")]
+logger = logging.getLogger("denserve")
+
+_STATUSES: list[tuple[type[Exception], int]] = [
+    (errors.UnreadableError, 400),
+    (errors.ForbiddenError, 403),
+    (errors.NotFoundError, 404),
+    (errors.TooLargeError, 413),
+    (errors.InputError, 422),
+    (errors.DenserveError, 503),
+]
+
+
+def error_reply(error: Exception) -> Reply:
+    if not isinstance(error, errors.DenserveError):
+        logger.error("a request failed unexpectedly", exc_info=error)
+        return 500, JSON, error_body("the service failed; its log has the cause", "internal")
+    status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+    return status, [*JSON, (b"retry-after", b"1")] if status == 503 else JSON, error_body(str(error), error.code)
+
+
+def error_body(message: str, code: str) -> bytes:
+    return json.dumps({"error": message, "code": code}).encode()

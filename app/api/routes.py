@@ -1,0 +1,104 @@
+"""The routes that FastAPI serves and documents."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from app.api import asgi
+from app.api.replies import Reply
+from app.api.schemas import ErrorReply, Failure, Health, ModelInfo, ModelList, PredictReply, PredictRequest
+from app.errors import UnavailableError, show_all
+from app.inference.catalog import Entry
+from app.inference.registry import Registry
+
+router = APIRouter()
+
+_MEANINGS = {
+    400: "The body is unreadable.",
+    403: "The request came from a foreign web page.",
+    404: "No such model or version.",
+    413: "Too large.",
+    422: "The request does not fit the model.",
+    503: "Not ready, or the model failed to load.",
+}
+
+
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": ErrorReply, "description": _MEANINGS[status]} for status in (403, *statuses)}
+
+
+def to_response(reply: Reply) -> Response:
+    status, headers, body = reply
+    return Response(body, status, {name.decode(): value.decode() for name, value in headers})
+
+
+async def _registry(request: Request) -> Registry:
+    registry: Registry = request.app.registry
+    return registry
+
+
+Models = Annotated[Registry, Depends(_registry)]
+_PREDICT_BODY = {"required": True, "content": {"application/json": {"schema": PredictRequest.model_json_schema()}}}
+
+
+@router.post(
+    "/predict",
+    response_model=PredictReply,
+    responses=refusals(400, 404, 413, 422, 503),
+    openapi_extra={"requestBody": _PREDICT_BODY},
+)
+async def predict(request: Request) -> Response:
+    """Decisions for rows. The body is read as JSON whatever its Content-Type."""
+    return to_response(await asgi.predict(request.app.gateway, request.scope, request.receive))
+
+
+@router.get("/health/live", responses=refusals())
+async def live() -> Health:
+    """The process answers."""
+    return Health(status="live")
+
+
+@router.get("/health/ready", responses=refusals(503))
+async def ready(registry: Models) -> Health:
+    """Every model that had a live version at start serves."""
+    if waiting := registry.not_serving():
+        raise UnavailableError(f"not serving {show_all(waiting)}: /models has the cause", "not_ready")
+    return Health(status="ready")
+
+
+@router.get("/models", responses=refusals())
+async def list_models(registry: Models) -> ModelList:
+    """Every model in the store."""
+    catalog = registry.catalog
+    return ModelList(
+        default=catalog.default,
+        device=registry.device.name,
+        device_reason=registry.device.reason,
+        error=catalog.failure,
+        models=[_describe(entry) for entry in catalog.entries.values()],
+    )
+
+
+@router.get("/models/{name}", responses=refusals(404))
+async def get_model(name: str, registry: Models) -> ModelInfo:
+    """One model: its features, classes, versions and scores, the device in use, and any load failure."""
+    return _describe(registry.catalog.entry(name))
+
+
+def _describe(entry: Entry) -> ModelInfo:
+    version = entry.live.model.version if entry.live else None
+    info = ModelInfo(
+        name=entry.name,
+        version=version,
+        live=entry.deployment.live if entry.deployment else version,
+        versions=entry.versions,
+        failures=[Failure(version=failed, error=cause) for failed, cause in entry.failures.items()],
+    )
+    if entry.live is not None:
+        model, manifest = entry.live.model, entry.live.model.manifest
+        info.device, info.example = model.session.device, model.typical_row()
+        info.task, info.classes, info.threshold = manifest.task, manifest.classes, manifest.threshold
+        info.features, info.feature_details = model.encoder.names, manifest.features
+        if manifest.training is not None:
+            info.scores, info.baseline = manifest.training.scores, manifest.training.baseline
+    return info

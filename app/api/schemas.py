@@ -1,0 +1,67 @@
+"""The shapes in the OpenAPI document. /predict is read by its codec; tests hold the two to each other."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from app.store.manifest import Cell, Feature, Label, Scores, Task
+
+
+class PredictRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    instances: list[list[Cell] | dict[str, Cell]] = Field(
+        min_length=1, description="Rows: each a list in the model's feature order, or an object by feature name."
+    )
+    model: str | None = Field(None, description="The default is the store's default model.")
+    version: int | None = Field(None, description="The default is the live version.")
+    threshold: float | None = Field(None, ge=0, le=1, description="Binary models only. The default is the version's.")
+
+
+class PredictReply(BaseModel):
+    model: str
+    version: int
+    predictions: list[Label] | list[list[float]]
+    probabilities: list[float] | list[list[float]] | None = Field(
+        None, description="Binary: that of `classes[1]`. Multiclass: a list a row. Otherwise absent."
+    )
+    classes: list[Label] | None = None
+    threshold: float | None = None
+    warnings: list[str] | None = Field(None, description="Values unlike any in training. Rows count from 1.")
+
+
+class ErrorReply(BaseModel):
+    error: str = Field(description="The cause, for people.")
+    code: str = Field(description="Stable, for programs.")
+
+
+class Health(BaseModel):
+    status: str
+
+
+class Failure(BaseModel):
+    version: int | None = Field(description="Null where the fault is in the model's folder or deployment record.")
+    error: str
+
+
+class ModelInfo(BaseModel):
+    name: str
+    version: int | None = Field(description="The version that answers now.")
+    live: int | None = Field(description="The version that should: it differs only where that one failed to load.")
+    versions: list[int]
+    device: str | None = None
+    task: Task | None = None
+    features: list[str] | None = None
+    feature_details: list[Feature] | None = None
+    classes: list[Label] | None = None
+    threshold: float | None = None
+    scores: Scores | None = Field(None, description="On held-out rows.")
+    baseline: Scores | None = None
+    example: list[Cell] | None = Field(None, description="A row made up from summary figures.")
+    failures: list[Failure]
+
+
+class ModelList(BaseModel):
+    default: str | None
+    device: str
+    device_reason: str
+    error: str | None = Field(description="What is wrong with the store as a whole.")
+    models: list[ModelInfo]

@@ -1,0 +1,101 @@
+"""The FastAPI application."""
+
+import copy
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.middleware.errors import ServerErrorMiddleware
+from starlette.types import Receive, Scope, Send
+
+from app.api import asgi, routes
+from app.api.gateway import Gateway
+from app.api.guard import Guard
+from app.api.replies import error_body, error_reply
+from app.cpus import usable_cpus
+from app.errors import DenserveError, show, show_all
+from app.inference.device import choose_device
+from app.inference.registry import Registry
+from app.settings import Settings
+from app.store.layout import Store
+
+logger = logging.getLogger("denserve")
+
+
+class Service(FastAPI):
+    """FastAPI's routing costs more than a prediction, so predictions go round it while nobody has added middleware."""
+
+    registry: Registry
+    gateway: Gateway
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(
+            title="denserve",
+            summary="Decisions from a table, over HTTP.",
+            version=version("denserve"),
+            lifespan=Service._run,
+            redoc_url=None,
+            telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+            exception_handlers={DenserveError: _refuse, HTTPException: _no_route, Exception: _refuse},
+        )
+        self.settings = settings
+        self.direct = False
+        self._guard = Guard(settings)
+        self.add_middleware(asgi.GuardMiddleware, self._guard)
+        self.include_router(routes.router)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self.direct and scope["type"] == "http" and scope["path"] == "/predict" and scope["method"] == "POST":
+            await asgi.send_reply(await asgi.predict(self.gateway, scope, receive), send)
+        else:
+            await super().__call__(scope, receive, send)
+
+    def openapi(self) -> dict[str, Any]:
+        """The document, with examples made from the models that serve now, so that each of them runs."""
+        document = copy.deepcopy(super().openapi())
+        bodies: dict[str, Any] = {}
+        names = {}
+        catalog = self.registry.catalog
+        for name, entry in sorted(catalog.entries.items(), key=lambda item: item[0] != catalog.default):
+            if entry.live is not None:
+                row = entry.live.model.typical_row()
+                named = dict(zip(entry.live.model.encoder.names, row, strict=True))
+                bodies[f"{name}, by position"] = {"value": {"model": name, "instances": [row]}}
+                bodies[f"{name}, by name"] = {"value": {"model": name, "instances": [named]}}
+                names[name] = {"value": name}
+        document["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]["examples"] = bodies
+        document["paths"]["/models/{name}"]["get"]["parameters"][0]["examples"] = names
+        return document
+
+    @asynccontextmanager
+    async def _run(self) -> AsyncIterator[None]:
+        settings = self.settings
+        store = Store.for_reading(settings.models)
+        if store.packaged:
+            logger.warning("no store was named and there is no ./models, so the packaged examples are served")
+        device = choose_device(settings.device, threads=max(1, usable_cpus() // settings.workers))
+        self.registry = Registry(store, device)
+        await self.registry.start(settings.require)
+        self.gateway = Gateway(settings, self.registry, self._guard)
+        stack = self.middleware_stack
+        self.direct = isinstance(stack, ServerErrorMiddleware) and isinstance(stack.app, asgi.GuardMiddleware)
+        serving = [name for name, entry in self.registry.catalog.entries.items() if entry.live]
+        logger.info("serving %s on %s (%s)", show_all(serving) or "no model yet", device.name, device.reason)
+        try:
+            yield
+        finally:
+            self.registry.stop()
+
+
+async def _refuse(_request: Request, error: Exception) -> Response:
+    return routes.to_response(error_reply(error))
+
+
+async def _no_route(request: Request, error: HTTPException) -> Response:
+    code = {404: "no_such_route", 405: "wrong_method"}.get(error.status_code, "refused")
+    body = error_body(f"{request.method} {show(request.scope['path'])}: {error.detail}. /docs lists the routes", code)
+    return Response(body, error.status_code, error.headers, "application/json")

@@ -1,0 +1,164 @@
+"""Runs the rows that are waiting as one forward pass, and never waits for more.
+
+Everything here belongs to the event loop's thread, except `_timed`, which a long pass calls on the model's own.
+"""
+
+import asyncio
+import math
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from time import perf_counter
+from typing import Protocol
+
+import numpy as np
+
+from app.errors import DenserveError
+from app.inference.model import PASS_ROWS, Model, Result
+from app.inference.session import Array
+
+# A pass expected to be shorter than this runs on the loop, where it saves two thread switches.
+LOOP_SECONDS = 0.004
+# A longer pass is cut to about this, so that a large request lets small ones in between.
+PASS_SECONDS = 0.02
+_LEAST_PASS_ROWS = 16
+
+
+class Job(Protocol):
+    """One caller's encoded rows. Exactly one of its methods is called, once, and must not raise."""
+
+    rows: Array
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether the caller has gone, so that the work may be skipped."""
+
+    def finish(self, result: Result, start: int, stop: int) -> None: ...
+
+    def fail(self, error: Exception) -> None: ...
+
+
+class Batcher:
+    def __init__(self, model: Model, loop: asyncio.AbstractEventLoop) -> None:
+        """Warms the model up and times it, so make it off the loop."""
+        self.model = model
+        self._loop = loop
+        self._waiting: deque[Job] = deque()
+        self._active = False
+        # Its thread starts with the first long pass, and ends when the batcher is dropped.
+        self._thread = ThreadPoolExecutor(1, f"denserve-{model.name}")
+        self._fixed_seconds = self._warm_up(1)
+        self._row_seconds = max(self._warm_up(32) - self._fixed_seconds, 1e-7) / 32
+
+    def submit(self, job: Job) -> None:
+        if len(job.rows) > _LEAST_PASS_ROWS and len(job.rows) > self._pass_rows():
+            job = _Pieces(self, job, self._pass_rows())
+        self.enqueue(job)
+
+    def enqueue(self, job: Job) -> None:
+        self._waiting.append(job)
+        if not self._active:
+            self._active = True
+            # Whatever else arrived in this turn of the loop is submitted before this runs.
+            self._loop.call_soon(self._run_waiting)
+
+    def _pass_rows(self) -> int:
+        return max(_LEAST_PASS_ROWS, min(PASS_ROWS, int(PASS_SECONDS / self._row_seconds)))
+
+    def _run_waiting(self) -> None:
+        waiting, room = self._waiting, self._pass_rows()
+        jobs: list[Job] = []
+        count = 0
+        while waiting and (not jobs or count + len(waiting[0].rows) <= room):
+            job = waiting.popleft()
+            if job.abandoned:
+                job.fail(DenserveError("the caller has gone", "abandoned"))
+            else:
+                jobs.append(job)
+                count += len(job.rows)
+        if not jobs:
+            self._active = False
+        elif self._fixed_seconds + count * self._row_seconds < LOOP_SECONDS:
+            self._deliver(jobs, self._timed(jobs))
+        else:
+            self._loop.run_in_executor(self._thread, self._timed, jobs).add_done_callback(partial(self._collect, jobs))
+
+    def _timed(self, jobs: list[Job]) -> Result | list[Result | Exception]:
+        """One result for all or, if their pass fails, each job's own outcome, so that only the cause fails."""
+        started = perf_counter()
+        result = self._attempt(jobs[0].rows if len(jobs) == 1 else np.concatenate([job.rows for job in jobs]))
+        if isinstance(result, Exception):
+            return [result] if len(jobs) == 1 else [self._attempt(job.rows) for job in jobs]
+        seconds, count = perf_counter() - started, len(result.rows)
+        if count >= _LEAST_PASS_ROWS or seconds > LOOP_SECONDS:
+            measured = max(seconds - self._fixed_seconds, 1e-7) / count
+            # One stall of the machine must not send many short passes to the thread.
+            self._row_seconds += (min(measured, 8 * self._row_seconds) - self._row_seconds) / 4
+        return result
+
+    def _attempt(self, rows: Array) -> Result | Exception:
+        try:
+            return self.model.run(rows)
+        except Exception as error:
+            return error
+
+    def _collect(self, jobs: list[Job], done: "asyncio.Future[Result | list[Result | Exception]]") -> None:
+        self._deliver(jobs, done.result())
+
+    def _deliver(self, jobs: list[Job], outcome: Result | list[Result | Exception]) -> None:
+        if isinstance(outcome, Result):
+            start = 0
+            for job in jobs:
+                stop = start + len(job.rows)
+                job.finish(outcome, start, stop)
+                start = stop
+        else:
+            for job, own in zip(jobs, outcome, strict=True):
+                if isinstance(own, Result):
+                    job.finish(own, 0, len(job.rows))
+                else:
+                    job.fail(own)
+        if self._waiting:
+            self._loop.call_soon(self._run_waiting)
+        else:
+            self._active = False
+
+    def _warm_up(self, count: int) -> float:
+        rows = self.model.encoder.encode([self.model.typical_row()], {}).repeat(count, axis=0)
+        best = math.inf
+        for _ in range(3):
+            started = perf_counter()
+            self._attempt(rows)
+            best = min(best, perf_counter() - started)
+        return best
+
+
+class _Pieces:
+    """A job too large for one pass. Each piece joins the back of the queue when the one before it is done."""
+
+    def __init__(self, batcher: Batcher, whole: Job, size: int) -> None:
+        self._batcher, self._whole, self._size = batcher, whole, size
+        self._parts: list[Result] = []
+        self.rows = whole.rows[:size]
+
+    @property
+    def abandoned(self) -> bool:
+        return self._whole.abandoned
+
+    def finish(self, result: Result, start: int, stop: int) -> None:
+        self._parts.append(result.part(start, stop))
+        done, rows = len(self._parts) * self._size, self._whole.rows
+        if done < len(rows):
+            # The batcher still reads `self.rows` of this pass, but only before it calls `finish`.
+            self.rows = rows[done : done + self._size]
+            self._batcher.enqueue(self)
+            return
+        try:
+            joined = Result.join(rows, self._parts)
+        except ValueError as error:  # A foreign graph whose output changes shape from pass to pass.
+            self._whole.fail(error)
+        else:
+            self._whole.finish(joined, 0, len(rows))
+
+    def fail(self, error: Exception) -> None:
+        self._whole.fail(error)

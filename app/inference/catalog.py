@@ -1,0 +1,43 @@
+"""What the service knows of the store at one moment. A catalog never changes: a swap replaces it whole."""
+
+from dataclasses import dataclass, field
+
+from app.errors import InputError, UnavailableError, show, show_all
+from app.inference.batcher import Batcher
+from app.store.deployment import Deployment
+from app.store.layout import no_such_model
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model. `live` is the version that really answers, which is the recorded one unless that failed."""
+
+    name: str
+    versions: list[int] = field(default_factory=list)
+    deployment: Deployment | None = None
+    live: Batcher | None = None
+    # Why a version does not load, or, under None, what is wrong with the model's folder or record.
+    failures: dict[int | None, str] = field(default_factory=dict)
+
+    def unavailable(self) -> UnavailableError:
+        causes = "; ".join(cause if v is None else f"version {v}: {cause}" for v, cause in self.failures.items())
+        if causes:
+            return UnavailableError(f"model {show(self.name)} failed to load: {causes}", "load_failed")
+        return UnavailableError(f"model {show(self.name)} has no live version: promote one", "no_live_version")
+
+
+@dataclass(frozen=True)
+class Catalog:
+    entries: dict[str, Entry] = field(default_factory=dict)
+    default: str | None = None
+    failure: str | None = None  # What is wrong with the store as a whole.
+
+    def entry(self, name: str | None) -> Entry:
+        if name is None and (name := self.default) is None:
+            if not self.entries:
+                raise UnavailableError(self.failure or "the store holds no model yet", "no_models")
+            raise InputError(f'there is no default model: set "model" to one of {show_all(self.entries)}', "no_default")
+        try:
+            return self.entries[name]
+        except KeyError:
+            raise no_such_model(name, list(self.entries)) from None

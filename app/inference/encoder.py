@@ -1,0 +1,146 @@
+"""Turns callers' rows into a matrix with one column a feature, or names the value that does not fit."""
+
+import math
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from app.errors import InputError, plural, show, show_all
+from app.inference import cells
+from app.inference.session import Array
+from app.store.manifest import Cell, Feature
+
+UNSEEN = -1.0
+# One warning for each feature and kind of oddity, by a key that says which.
+Warnings = dict[tuple[str, str], str]
+
+
+class Column:
+    """Reads one feature's values. A gap is NaN, and a category is its index, or UNSEEN."""
+
+    def __init__(self, feature: Feature) -> None:
+        self.feature = feature
+        self.name = show(feature.name)
+        categories = feature.categories or []
+        self._codes = {cells.category_key(category): float(code) for code, category in enumerate(categories)}
+        # Spellings that need no further look, or None where any number needs none.
+        self.known = None if feature.kind == "number" else {name: float(i) for i, name in enumerate(categories)}
+
+    def read(self, cell: Any, row: int, warnings: Warnings) -> float:
+        """`row` is the number to name in a message."""
+        value = math.nan if cell is None else self._convert(cell)
+        summary = self.feature.summary
+        if value is None or (cell is None and summary is None):
+            raise InputError(
+                f"row {row}: feature {self.name} must be {self._expected(cell)}, got {show(cell)}",
+                "not_finite" if isinstance(cell, cells.NotFinite) else "invalid_value",
+            )
+        if value != value and summary is not None and not summary.missing:
+            text = f"row {row}: feature {self.name} is missing, which it never was in training"
+            warnings.setdefault((self.name, "gap"), text)
+        elif value == UNSEEN and self.feature.kind == "category":
+            text = f"row {row}: feature {self.name} has the category {show(cell)}, which training never saw"
+            warnings.setdefault((self.name, "unseen"), text)
+        return value
+
+    def write(self, value: float) -> Cell:
+        """The cell that `read` turns into `value`."""
+        if value != value:
+            return None
+        match self.feature.kind:
+            case "category":
+                return (self.feature.categories or [])[int(value)]
+            case "boolean":
+                return bool(value)
+            case "date":
+                return cells.format_date(value)
+        return int(value) if value.is_integer() and abs(value) < 1e15 else value
+
+    def _convert(self, cell: Any) -> float | None:
+        if not isinstance(cell, str | int | float):
+            return None
+        kind = self.feature.kind
+        if kind == "number":
+            if isinstance(cell, str):
+                return cells.parse_number(cell)
+            return None if isinstance(cell, bool) else float(cell)
+        if kind == "date":
+            return cells.parse_date(cell) if isinstance(cell, str) else None
+        key = cells.category_key(cell)
+        if key in cells.MISSING:
+            return math.nan
+        return cells.BOOLEANS.get(key) if kind == "boolean" else self._codes.get(key, UNSEEN)
+
+    def _expected(self, cell: Any) -> str:
+        match self.feature.kind:
+            case "category":
+                return f"a category such as {show_all(self.feature.categories or (), 3)}"
+            case "boolean":
+                return "true or false"
+            case "date":
+                return 'an ISO 8601 date such as "2026-01-31"'
+        return "a finite number" if isinstance(cell, cells.NotFinite) else "a number"
+
+
+class Encoder:
+    def __init__(self, features: list[Feature]) -> None:
+        self.columns = [Column(feature) for feature in features]
+        self.names = [feature.name for feature in features]
+        self.width = len(features)
+        # Whether a matrix of numbers is already encoded.
+        self.numeric = all(feature.kind == "number" for feature in features)
+        self._known = [column.known for column in self.columns]
+
+    def encode(self, rows: Sequence[Any], warnings: Warnings, first_row: int = 1) -> Array:
+        """Each row is a list in feature order, or a dict by feature name."""
+        width, names = self.width, self.names
+        flat: list[Any] = []
+        for number, row in enumerate(rows, first_row):
+            if type(row) is dict:
+                try:
+                    flat += [row[name] for name in names]
+                except KeyError:
+                    flat += self._by_folded_name(row, number)
+            elif type(row) is list and len(row) == width:
+                flat += row
+            else:
+                raise self.misfit(row, number)
+        for index, (cell, known) in enumerate(zip(flat, cycle(self._known))):
+            kind = type(cell)
+            if known is None:
+                if kind is float or kind is int:
+                    continue
+            elif kind is str and cell in known:
+                flat[index] = known[cell]
+                continue
+            flat[index] = self.columns[index % width].read(cell, first_row + index // width, warnings)
+        return np.array(flat, np.float64).reshape(-1, width)
+
+    def misfit(self, row: Any, number: int) -> InputError:
+        expected = f"{plural(self.width, 'value')} ({show_all(self.names, 6)})"
+        if isinstance(row, list):
+            return InputError(f"row {number}: expected {expected}, got {len(row):,}", "wrong_width")
+        return InputError(
+            f"row {number}: expected a list of {expected} or an object by feature name, got {show(row)}. "
+            "A single row goes in a list of its own: [[...]]",
+            "invalid_row",
+        )
+
+    def _by_folded_name(self, row: dict[str, Any], number: int) -> list[Any]:
+        spellings: dict[str, list[str]] = {}
+        for key in row.keys() - self.names:
+            spellings.setdefault(cells.fold(key), []).append(key)
+        values = []
+        for name in self.names:
+            keys = [name] if name in row else spellings.get(cells.fold(name), [])
+            if len(keys) > 1:
+                raise InputError(f"row {number}: {show_all(sorted(keys))} all name feature {show(name)}", "invalid_row")
+            if not keys:
+                found = show_all(row, 6) or "no keys"
+                raise InputError(
+                    f"row {number}: feature {show(name)} is missing; the row has {found}", "missing_feature"
+                )
+            values.append(row[keys[0]])
+        return values

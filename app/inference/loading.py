@@ -1,0 +1,76 @@
+"""Opens a version's folder as a Model, or says why it must not be served."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from app.errors import DenserveError, LoadError, NotFoundError, show
+from app.inference.device import Device
+from app.inference.model import Model
+from app.inference.session import Session
+from app.store.layout import GRAPH, MANIFEST, Store
+from app.store.manifest import Manifest
+
+# A key in the ONNX metadata of a graph that takes more than raw numbers. Its value says why.
+NEEDS_MANIFEST = "denserve.needs_manifest"
+
+
+def checksum(graph: bytes) -> str:
+    return hashlib.sha256(graph).hexdigest()
+
+
+def load_version(store: Store, name: str, version: int, device: Device) -> Model:
+    folder = store.folder(name, version)
+    return load_graph(name, version, _read(folder / GRAPH), Manifest.read(folder / MANIFEST), device)
+
+
+def load_graph(name: str, version: int, graph: bytes, manifest: Manifest | None, device: Device) -> Model:
+    if manifest is not None and manifest.checksum != checksum(graph):
+        raise LoadError(f"{GRAPH} does not match the checksum in its manifest: it is cut short or was changed")
+    if manifest is not None and manifest.training is not None:
+        session = Session(graph, device)
+    else:
+        # Imported here: a store of trained models never pays for protobuf.
+        from app.inference.foreign import open_foreign
+
+        session, described = open_foreign(graph, device)
+        if manifest is None and NEEDS_MANIFEST in session.metadata:
+            raise LoadError(f"the graph needs its {MANIFEST}, which is missing: {session.metadata[NEEDS_MANIFEST]}")
+        manifest = manifest or described
+    model = Model(name, version, manifest, session)
+    _check_samples(model)
+    return model
+
+
+def load_live(store: Store, name: str, device: Device) -> Model:
+    """The version that is recorded as live or, with no record, the highest bare one that loads."""
+    store.require(name)
+    deployment = store.deployment(name)
+    failure: DenserveError = NotFoundError(f"model {show(name)} has no live version", "no_live_version")
+    for version in deployment.candidates[:1] if deployment else store.bare_versions(name):
+        try:
+            return load_version(store, name, version, device)
+        except LoadError as error:
+            failure = LoadError(f"model {show(name)} version {version} does not load: {error}")
+    raise failure
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise LoadError(f"{path.name} cannot be read: {error.strerror}") from None
+
+
+def _check_samples(model: Model) -> None:
+    samples = model.manifest.samples
+    if samples is None:
+        return
+    try:
+        values = model.answer(samples.rows).values
+        gap = np.abs(values.reshape(np.shape(samples.values)) - samples.values).max()
+    except (DenserveError, ValueError) as error:
+        raise LoadError(f"the sample rows recorded at export fail: {error}") from None
+    if not gap <= samples.tolerance:
+        raise LoadError(f"its answers on {model.session.device} are {gap:.2g} from those recorded at export")

@@ -1,0 +1,1 @@
+"""The model store on disk: manifests, version folders and deployment records."""

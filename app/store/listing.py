@@ -1,0 +1,62 @@
+"""A store's contents as its files tell them, with no model loaded."""
+
+from pydantic import BaseModel
+
+from app.errors import LoadError
+from app.store.deployment import Deployment
+from app.store.layout import Store, implied_default
+from app.store.manifest import Scores, Task
+
+
+class VersionListing(BaseModel):
+    version: int
+    task: Task | None = None
+    created: str | None = None
+    example: bool = False
+    scores: Scores | None = None
+    error: str | None = None
+
+
+class ModelListing(BaseModel):
+    name: str
+    live: int | None = None
+    versions: list[VersionListing]
+    deployment: Deployment | None = None
+    error: str | None = None
+
+
+class StoreListing(BaseModel):
+    default: str | None
+    models: list[ModelListing]
+
+
+def list_store(store: Store) -> StoreListing:
+    models = [model for name in store.names() if (model := _model(store, name)).versions]
+    default = store.recorded_default() or implied_default({m.name: m.versions[-1].example for m in models})
+    return StoreListing(default=default, models=models)
+
+
+def _model(store: Store, name: str) -> ModelListing:
+    model = ModelListing(name=name, versions=[_version(store, name, version) for version in store.versions(name)])
+    try:
+        model.deployment = store.deployment(name)
+        model.live = model.deployment.live if model.deployment else next(iter(store.bare_versions(name)), None)
+    except LoadError as error:
+        model.error = str(error)
+    return model
+
+
+def _version(store: Store, name: str, version: int) -> VersionListing:
+    try:
+        manifest = store.manifest(name, version)
+    except LoadError as error:
+        return VersionListing(version=version, error=str(error))
+    if manifest is None:
+        return VersionListing(version=version)
+    return VersionListing(
+        version=version,
+        task=manifest.task,
+        created=manifest.created,
+        example=bool(manifest.example),
+        scores=manifest.training.scores if manifest.training else None,
+    )

@@ -1,0 +1,83 @@
+"""manifest.json: what a version takes, what its answers mean, and where it came from."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from app.store.records import Part, Record
+
+Task = Literal["binary", "multiclass", "regression"]
+Kind = Literal["number", "category", "boolean", "date", "integer", "text"]
+Meaning = Literal["probabilities", "logits", "log-probabilities", "values"]
+Label = bool | int | float | str
+Cell = Label | None
+Scores = dict[str, float]
+
+
+class Summary(Part):
+    """A feature in the training rows, as encoded: a category is its index, and a date its seconds since 1970."""
+
+    minimum: float
+    maximum: float
+    mean: float
+    deviation: float
+    typical: float
+    missing: float = Field(description="The share of rows with a gap.")
+
+
+class Feature(Part):
+    name: str
+    kind: Kind = "number"
+    categories: list[str] | None = None
+    summary: Summary | None = Field(None, description="Only for a model trained here; such a model fills gaps.")
+
+
+class Samples(Part):
+    """Made-up rows and the answers that they got at export."""
+
+    rows: list[list[Cell]]
+    values: list[list[float]]
+    tolerance: float
+
+
+class Holdout(Part):
+    """Which rows a version never learned from. Two versions with equal rules hold out the same rows."""
+
+    rule: str
+    columns: list[str]
+    share: float
+
+
+class Training(Part):
+    target: str
+    columns: list[str] = Field(description="The training file's columns, in order.")
+    spec: dict[str, Any]
+    data_hash: str
+    rows: int
+    holdout: Holdout
+    held_out_rows: int
+    scores: Scores
+    baseline: Scores
+    prior: list[float] = Field(description="The trivial baseline's answer: class shares, or the target's mean.")
+
+
+class Manifest(Record):
+    task: Task
+    features: list[Feature] = Field(min_length=1)
+    classes: list[Label] | None = None
+    threshold: float | None = Field(None, ge=0, le=1)
+    output: str = Field(description="The graph's output that answers /predict.")
+    meaning: Meaning
+    checksum: str | None = Field(None, description="SHA-256 of model.onnx.")
+    created: str | None = None
+    example: bool | None = None
+    samples: Samples | None = None
+    training: Training | None = None
+
+    @model_validator(mode="after")
+    def _check_task(self) -> Self:
+        if (self.task == "regression") != (self.classes is None):
+            raise ValueError("a classifier, and only a classifier, has classes")
+        if self.task == "binary" and (self.threshold is None or len(self.classes or ()) != 2):
+            raise ValueError("a binary model has two classes and a threshold")
+        return self

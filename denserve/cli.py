@@ -1,0 +1,51 @@
+"""Picks the command, and turns its outcome into an exit status."""
+
+import argparse
+import importlib
+import sys
+
+COMMANDS = {
+    "serve": "serve the store over HTTP",
+    "train": "train a model on a table, and publish it",
+    "models": "list models, versions and scores",
+    "default": "set the model that answers when a request names none",
+    "doctor": "say which device would serve, and check it against the CPU",
+}
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="denserve", description="Decisions from a table, over HTTP.")
+    parser.add_argument("--version", action="store_true", help="show the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False)
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"denserve.commands.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    if arguments.command is not None:
+        return _run(arguments)
+    if not arguments.version:
+        parser.error("name a command: " + ", ".join(COMMANDS))
+    print("denserve", importlib.import_module("importlib.metadata").version("denserve"))
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from app.errors import DenserveError, InputError
+    from denserve.output import fail
+
+    try:
+        return int(arguments.run(arguments) or 0)
+    except DenserveError as error:
+        fail(arguments, str(error), error.code)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except OSError as error:
+        fail(arguments, f"{error.filename}: {error.strerror}" if error.filename else str(error), "failed")
+        return FAILED
+    except KeyboardInterrupt:
+        fail(arguments, "interrupted", "interrupted")
+        return INTERRUPTED

@@ -1,0 +1,42 @@
+import os
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from app.store.layout import Store
+from denserve.options import add_store_options
+from denserve.output import report
+
+if TYPE_CHECKING:
+    from app.inference.doctor import Finding
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        choices=["auto", "cuda", "cpu"],
+        default=os.environ.get("DENSERVE_DEVICE") or "auto",
+        help="as for serve",
+    )
+    add_store_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from app.inference.device import choose_device
+    from app.inference.doctor import examine
+
+    device = choose_device(arguments.device)
+    findings = examine(Store.for_reading(arguments.models), device)
+    ok = all(finding.ok for finding in findings)
+    value = {"device": device.name, "reason": device.reason, "ok": ok, "models": [asdict(f) for f in findings]}
+    report(arguments, value, [f"Device: {device.name} ({device.reason})", *map(_describe, findings)])
+    return 0 if ok else 1
+
+
+def _describe(finding: "Finding") -> str:
+    if finding.error:
+        return f"  {finding.model}: FAILED: {finding.error}"
+    start = f"  {finding.model} version {finding.version}: answers on {finding.device}"
+    if finding.difference is None:
+        return start
+    return f"{start}, {finding.difference:.1e} from the CPU's{'' if finding.ok else ': FAILED'}"
