@@ -30,3 +30,5 @@ $(VENV)/.serve: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[train,dev]'
 	touch $@ $(VENV)/.serve
+
+include benchmarks/targets.mk deploy/targets.mk

@@ -1,10 +1,12 @@
 """Options that several commands share."""
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from dataclasses import fields
 from pathlib import Path
 
 from app.store.layout import DEFAULT_FOLDER, Store
+from training.tables.options import FileOptions
 
 
 def add_store_options(parser: ArgumentParser) -> None:
@@ -20,3 +22,24 @@ def add_store_options(parser: ArgumentParser) -> None:
 
 def store_to_write(arguments: Namespace) -> Store:
     return Store(arguments.models or DEFAULT_FOLDER)
+
+
+def add_file_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("the file (each is found from the file, unless given)")
+    group.add_argument("--encoding", default="utf-8", help="default utf-8")
+    group.add_argument("--delimiter", type=_delimiter, metavar="CHARACTER", help="the separator; 'tab' for a tab")
+    group.add_argument("--header", action=BooleanOptionalAction, help="whether the table has a header row")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    group.add_argument("--date-format", metavar="FORMAT", help="as for strptime, such as %%d/%%m/%%Y")
+    group.add_argument("--missing", action="append", metavar="WORD", help="a further word for a gap among numbers")
+
+
+def file_options(arguments: Namespace) -> FileOptions:
+    return FileOptions(**{field.name: getattr(arguments, field.name) for field in fields(FileOptions)})
+
+
+def _delimiter(text: str) -> str:
+    text = "\t" if text in ("tab", "\\t") else text
+    if len(text) != 1 or not text.isascii() or text in '"\r\n':
+        raise ArgumentTypeError("expected one character, such as ;")
+    return text

@@ -93,7 +93,7 @@ def _provider_problem() -> str | None:
         output=[proto.ValueInfoProto(name="y", type=kind)],
     )
     model = proto.ModelProto(ir_version=9, opset_import=[proto.OperatorSetIdProto(version=20)], graph=graph)
-    with tempfile.TemporaryFile() as log, _native_stderr_to(log.fileno()), contextlib.redirect_stdout(io.StringIO()):
+    with tempfile.TemporaryFile() as log, native_stderr_to(log.fileno()), contextlib.redirect_stdout(io.StringIO()):
         try:
             ort.preload_dlls(cudnn=False)
             open_session(model.SerializeToString(), on_cuda=True).run(None, {"x": np.eye(2, dtype=np.float32)})
@@ -105,7 +105,7 @@ def _provider_problem() -> str | None:
 
 
 @contextlib.contextmanager
-def _native_stderr_to(descriptor: int) -> Iterator[None]:
+def native_stderr_to(descriptor: int) -> Iterator[None]:
     saved = os.dup(2)
     os.dup2(descriptor, 2)
     try:

@@ -51,7 +51,9 @@ class Holdout(Part):
 class Training(Part):
     target: str
     columns: list[str] = Field(description="The training file's columns, in order.")
+    gap_words: list[str] = Field(description="Further words that the file had for a gap among numbers or dates.")
     spec: dict[str, Any]
+    preparation: dict[str, Any] = Field(description="How the graph prepares the network's inputs, for warm starts.")
     data_hash: str
     rows: int
     holdout: Holdout

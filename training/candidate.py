@@ -1,0 +1,133 @@
+"""Makes a version from a dataset: fits it, exports it, checks it and scores it. It publishes nothing."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from app.errors import InputError, plural
+from app.inference.device import Device
+from app.inference.loading import checksum, load_graph
+from app.inference.model import Model
+from app.inference.session import Array
+from app.store.deployment import now
+from app.store.layout import GRAPH, KERAS, Store
+from app.store.manifest import Manifest, Training
+from training import advice
+from training.checkpoint import Checkpoint
+from training.dataset import Dataset
+from training.export import check_export, export, output_name, record_samples
+from training.fitting import Fit, Fitter
+from training.keras_files import keras_bytes, read_layers, to_keras
+from training.network import Dense
+from training.preparation import Preparation, Preparer, fit_preparation
+from training.recipe import Recipe, make_recipe
+from training.scores import Tally, baseline_values, prior_of
+from training.spec import Spec
+from training.table import Table
+from training.threshold import pick_threshold
+from training.warm_start import Source, layers_that_fit
+
+Say = Callable[[str], None]
+_OVERFIT_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    manifest: Manifest
+    files: dict[str, bytes]
+    model: Model
+    fit: Fit
+    export_difference: float
+    notes: list[str]
+    checkpoint: Checkpoint
+
+
+def make_candidate(
+    store: Store, name: str, table: Table, data: Dataset, spec: Spec, source: Source | None, say: Say
+) -> Candidate:
+    preparation, recipe, start = _plan(data, spec, source, say)
+    inputs = [data.data_hash, data.classes, spec.given(), asdict(recipe), preparation.model_dump()]
+    checkpoint = Checkpoint(store, name, [*inputs, source and source.manifest.checksum])
+    frozen = min(len(start), len(recipe.layers) - 1) if spec.freeze else 0
+    fit = Fitter(data, preparation, recipe, start, frozen).fit(checkpoint, say)
+
+    threshold = None
+    if data.task == "binary":
+        wanted = source.manifest.threshold if source and spec.threshold is None else spec.threshold
+        probabilities = np.exp(-np.logaddexp(0, -fit.validation_logits[:, 0].astype(np.float64)))
+        threshold = pick_threshold(wanted, probabilities, fit.validation_labels)
+    graph = export(preparation, fit.layers, data.task, data.features)
+    training = Training(
+        target=table.target.name,
+        columns=table.columns,
+        gap_words=sorted({*spec.missing, *(word for reading in table.features for word in reading.gap_words)}),
+        spec=spec.given(),
+        preparation=preparation.model_dump(),
+        data_hash=data.data_hash,
+        rows=len(data.rows),
+        holdout=data.rule,
+        held_out_rows=data.held,
+        scores={},
+        baseline={},
+        prior=prior_of(data.task, data.labels[data.learning], len(data.classes or ())),
+    )
+    manifest = Manifest(
+        task=data.task,
+        features=data.features,
+        classes=data.classes,
+        threshold=threshold,
+        output=output_name(data.task),
+        meaning="values" if data.classes is None else "probabilities",
+        checksum=checksum(graph),
+        created=now(),
+        training=training,
+    )
+    model = load_graph(name, 0, graph, manifest, Device())
+
+    network, prepare = to_keras(fit.layers), Preparer(preparation, data.features)
+
+    def by_keras(rows: Array) -> Array:
+        outputs: Array = network(prepare(rows)).numpy().astype(np.float64)
+        return outputs * preparation.target_scale + preparation.target_centre
+
+    difference = check_export(model, data.rows, by_keras, preparation.target_scale)
+    held_out, learned = (
+        _tally(model, data, rows) for rows in (data.holdout, slice(data.held, data.held + _OVERFIT_ROWS))
+    )
+    trivial = baseline_values(data.task, training.prior, data.held)
+    baseline = Tally(model.decider).add(trivial, data.labels[data.holdout]).scores()
+    training = training.model_copy(update={"scores": held_out, "baseline": baseline})
+    manifest = manifest.model_copy(
+        update={"training": training, "samples": record_samples(model, preparation.target_scale)}
+    )
+    notes = advice.about_data(data) + advice.about_scores(held_out, learned, baseline)
+    return Candidate(manifest, {GRAPH: graph, KERAS: keras_bytes(network)}, model, fit, difference, notes, checkpoint)
+
+
+def _tally(model: Model, data: Dataset, rows: slice) -> dict[str, float]:
+    labels = data.labels[rows]
+    return Tally(model.decider).add(model.predict(data.rows[rows]).values, labels).scores() if len(labels) else {}
+
+
+def _plan(data: Dataset, spec: Spec, source: Source | None, say: Say) -> tuple[Preparation, Recipe, list[Dense]]:
+    rows, labels = data.rows[data.learning], data.labels[data.learning]
+    outputs = len(data.classes or ()) if data.task == "multiclass" else 1
+    if source is None:
+        preparation = fit_preparation(rows, data.features, spec.layers is not None, spec.absolute_time)
+        if not preparation.flags and not preparation.gaps and not any(preparation.scale):
+            raise InputError("every feature is constant: there is nothing to learn from")
+        if data.task == "regression":
+            preparation.target_centre, preparation.target_scale = float(labels.mean()), float(labels.std())
+        return preparation, make_recipe(spec, data.task, outputs, len(rows)), []
+
+    earlier = read_layers(source.keras_file)
+    recipe = make_recipe(spec, data.task, outputs, len(rows), [(len(d.bias), d.activation) for d in earlier])
+    start = layers_that_fit(earlier, recipe.layers)
+    if not start:
+        first = f"{len(earlier[0].bias)} x {earlier[0].activation}"
+        raise InputError(f"no layer of {source.label} fits: its first is {first}, and the spec's is not")
+    fresh = len(recipe.layers) - len(start)
+    frozen = " The hidden layers among them are frozen." if spec.freeze else ""
+    say(f"Restored layers 1 to {len(start)} from {source.label}, and started {plural(fresh, 'layer')} afresh.{frozen}")
+    return Preparation.model_validate(source.training.preparation), recipe, start

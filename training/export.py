@@ -1,0 +1,63 @@
+"""Writes a trained network as ONNX, and checks the file through the serving code before anything is published."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from app.errors import DenserveError
+from app.inference.loading import NEEDS_MANIFEST
+from app.inference.model import Model
+from app.inference.samples import made_up_rows
+from app.inference.session import Array
+from app.store.manifest import Feature, Samples, Task
+from training.graph_writer import GraphWriter
+from training.network import Dense
+from training.preparation import Preparation
+
+TOLERANCE = 1e-5
+CHECKED_BATCHES = (1, 2, 7, 64, 1000)
+# Another CPU or a GPU adds in another order, so a version is held to its samples less tightly than to Keras.
+_SAMPLE_TOLERANCE = 1e-4
+
+
+def output_name(task: Task) -> str:
+    return "values" if task == "regression" else "probabilities"
+
+
+def export(preparation: Preparation, layers: list[Dense], task: Task, features: list[Feature]) -> bytes:
+    graph = GraphWriter(len(preparation.centre))
+    tensor = preparation.write(graph)
+    for layer in layers:
+        tensor = graph.dense(tensor, layer, last=layer is layers[-1])
+    if task == "regression":
+        tensor = graph.add("Mul", graph.cast(tensor, np.float64), np.float64(preparation.target_scale))
+        tensor = graph.add("Add", tensor, np.float64(preparation.target_centre))
+    coded = any(feature.kind in ("category", "date") for feature in features)
+    metadata = [(NEEDS_MANIFEST, "it takes categories or dates as codes that the manifest defines")] if coded else []
+    dtype = np.float64 if task == "regression" else np.float32
+    return graph.finish(tensor, output_name(task), len(layers[-1].bias), dtype, metadata)
+
+
+def check_export(model: Model, rows: Array, reference: Callable[[Array], Array], scale: float) -> float:
+    """The largest difference from `reference`, over `scale`, on real and made-up rows at several batch sizes."""
+    made_up = model.encoder.encode(made_up_rows(model.encoder, 64), {})
+    rows = np.concatenate([rows[:32], made_up, rows[32 : max(CHECKED_BATCHES) - 64]])
+    expected = reference(rows)
+    worst = 0.0
+    for size in CHECKED_BATCHES:
+        count = min(len(rows), 16 * size)
+        got = np.concatenate([model.predict(rows[at : min(at + size, count)]).values for at in range(0, count, size)])
+        difference = float(np.abs(got.reshape(count, -1) - expected[:count]).max()) / scale
+        if not difference <= TOLERANCE:
+            raise DenserveError(
+                f"the exported model differs from Keras by {difference:.2g} on batches of {size}, "
+                f"more than the {TOLERANCE:g} allowed. Nothing was published"
+            )
+        worst = max(worst, difference)
+    return worst
+
+
+def record_samples(model: Model, scale: float) -> Samples:
+    rows = made_up_rows(model.encoder, 4)
+    values = model.answer(rows).values.reshape(len(rows), -1).tolist()
+    return Samples(rows=rows, values=values, tolerance=_SAMPLE_TOLERANCE * scale)

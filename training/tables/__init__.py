@@ -1,0 +1,1 @@
+"""Files as people save them, read as columns of values. Nothing here needs TensorFlow."""

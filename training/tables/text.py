@@ -1,0 +1,53 @@
+"""Reads a column as text, and as its distinct spellings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from app.inference.cells import MISSING, category_key
+from app.inference.session import Array
+
+
+def as_text(column: Any) -> Any:
+    """Any Arrow column as strings, with a gap as an empty one."""
+    if not pa.types.is_string(column.type):
+        try:
+            column = column.cast(pa.string())
+        except pa.ArrowException:  # Lists, structs and raw bytes.
+            column = pa.chunked_array([[None if v is None else str(v) for v in column.to_pylist()]], pa.string())
+    return column.fill_null("") if column.null_count else column
+
+
+def spellings(column: Any) -> tuple[list[str], Array]:
+    """The distinct cells in order of appearance, and each row's index into them."""
+    encoded = as_text(column).cast(pa.large_string()).combine_chunks().dictionary_encode()
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A column's categories, sorted by key. Spellings that differ only in case or spacing are one category."""
+
+    keys: list[str]
+    names: list[str]  # The commonest spelling of each.
+    codes: Array  # For each row, an index into both, or -1 for a gap.
+
+    @classmethod
+    def of(cls, column: Any) -> "Levels":
+        cells, indices = spellings(column)
+        counts = np.bincount(indices, minlength=len(cells)).tolist()
+        keys = [category_key(cell) for cell in cells]
+        ranked = sorted(zip(counts, map(str.strip, cells), keys, strict=True), key=lambda item: (-item[0], item[1]))
+        names = {key: name for _, name, key in reversed(ranked) if key not in MISSING}
+        order = {key: code for code, key in enumerate(sorted(names))}
+        codes = np.array([order.get(key, -1) for key in keys], np.int32)[indices]
+        return cls(list(order), [names[key] for key in order], codes)
+
+    def counts(self, rows: Array | slice = slice(None)) -> Array:
+        return np.bincount(self.codes[rows] + 1, minlength=len(self.keys) + 1)[1:]
+
+    def mapped(self, values: list[float]) -> Array:
+        """For each row, the value given for its category, or NaN for a gap."""
+        return np.array([*values, np.nan], np.float64)[self.codes]
