@@ -1,0 +1,41 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+from support import EXAMPLES, serving, write_bare, write_dense
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+for variable in [name for name in os.environ if name.startswith("DENSERVE_")]:
+    del os.environ[variable]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_store(tmp_path_factory):
+    """The examples, and bare files whose right answers are known."""
+    store = tmp_path_factory.mktemp("store")
+    for name in ("coffee", "digits"):
+        shutil.copytree(EXAMPLES.parent / "models" / name / "1", store / name / "1")
+        (store / name / "deployment.json").write_text('{"live": 1}')
+    (store / "store.json").write_text('{"default": "coffee"}')
+    write_bare(store, "unit", write_dense([([[1], [1]], [-5], "Sigmoid")]))
+    write_bare(store, "sum", write_dense([([[1], [1]], [0], None)]), version=9)
+    write_bare(store, "sum", write_dense([([[1], [1]], [100], None)]), version=10)
+    write_bare(store, "three", write_dense([([[1, 0, 0], [0, 1, 0]], [0, 0, 0], "Softmax")]))
+    write_bare(store, "broken", b"not a graph")
+    return store
+
+
+@pytest.fixture(scope="session")
+def server(shared_store):
+    with serving(shared_store) as running:
+        yield running
+
+
+@pytest.fixture
+def store(tmp_path):
+    (tmp_path / "models").mkdir()
+    return tmp_path / "models"

@@ -1,0 +1,45 @@
+"""The fast decoder never disagrees with Python's own."""
+
+import json
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.api.json_body import read_object
+
+numbers = st.integers(-(2**53), 2**53) | st.floats(allow_nan=False, allow_infinity=False)
+nested = st.recursive(numbers, lambda inner: st.lists(inner, max_size=3), max_leaves=6)
+anything = st.recursive(
+    numbers | st.none() | st.booleans() | st.text("[],a", max_size=3),
+    lambda inner: st.lists(inner, max_size=3),
+    max_leaves=6,
+)
+matrices = st.integers(1, 4).flatmap(
+    lambda w: st.lists(st.lists(numbers, min_size=w, max_size=w), min_size=1, max_size=5)
+)
+layouts = st.sampled_from([None, 0, 60])
+
+
+def decoded(fields, indent):
+    found = read_object(json.dumps(fields, indent=indent).encode(), "instances", 1000)
+    return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in found.items()}
+
+
+@given(st.lists(nested, max_size=4) | st.lists(anything, max_size=3) | matrices, anything, anything, layouts)
+def test_any_rows_decode_to_what_was_sent(rows, before, after, indent):
+    fields = {"model": before, "instances": rows, "version": after}
+    assert decoded(fields, indent) == fields
+
+
+@given(matrices, st.data(), layouts)
+def test_a_matrix_with_one_value_moved_or_wrapped_is_not_flattened(rows, data, indent):
+    value = data.draw(st.sampled_from(rows)).pop()
+    data.draw(st.sampled_from([rows, *rows])).append(data.draw(st.sampled_from([value, [value]])))
+    assert decoded({"instances": rows}, indent) == {"instances": rows}
+
+
+@given(matrices, layouts)
+def test_a_plain_matrix_takes_the_fast_way(rows, indent):
+    found = read_object(json.dumps({"model": "m", "instances": rows}, indent=indent).encode(), "instances", 1000)
+    assert isinstance(found["instances"], np.ndarray)
