@@ -4,6 +4,8 @@ import os
 
 import uvicorn
 
+from app.api.connection import Connection
+from app.api.lane import Lane
 from app.inference.device import choose_device
 from app.settings import PREFIX, Settings
 from app.store.layout import Store
@@ -22,6 +24,7 @@ def serve(settings: Settings) -> None:
         host=settings.host,
         port=settings.port,
         workers=settings.workers,
+        http=Lane if settings.fast_lane else Connection,
         lifespan="on",
         ws="none",
         access_log=False,

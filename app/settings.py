@@ -26,6 +26,7 @@ class Settings(BaseSettings):
     device: Literal["auto", "cuda", "cpu"] = Field("auto", description="auto, cuda or cpu")
     allowed_hosts: Words = Field([], description="names with dots that callers may use as Host; * allows any")
     require: Words = Field([], description="the models that readiness waits for (default: all that are live at start)")
+    fast_lane: bool = Field(True, description="answer plain predictions straight from the connection")
     max_body_bytes: int = Field(64 * 2**20, ge=1, description="the largest request body")
     max_rows: int = Field(100_000, ge=1, description="the most rows in one request")
 

@@ -1,6 +1,7 @@
 """Writes a trained network as ONNX, and checks the file through the serving code before anything is published."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,10 @@ def output_name(task: Task) -> str:
 
 
 def export(preparation: Preparation, layers: list[Dense], task: Task, features: list[Feature]) -> bytes:
+    if preparation.clip is None and preparation.width == len(preparation.numbers) == len(preparation.scale):
+        # The scale can join the first layer at no cost in precision, unlike the centre, and that saves a slow node.
+        first = replace(layers[0], weights=layers[0].weights * np.array(preparation.scale)[:, None])
+        preparation, layers = preparation.model_copy(update={"scale": [1] * preparation.width}), [first, *layers[1:]]
     graph = GraphWriter(len(preparation.centre))
     tensor = preparation.write(graph)
     for layer in layers:

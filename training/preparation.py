@@ -42,7 +42,9 @@ class Preparation(BaseModel):
         """Centred in float64: float32 cannot tell one timestamp from the next."""
         count = len(self.centre)
         missing = graph.add("IsNaN", INPUT)
-        scaled = graph.add("Mul", graph.add("Sub", INPUT, np.array(self.centre)), np.array(self.scale))
+        scaled = graph.add("Sub", INPUT, np.array(self.centre))
+        if set(self.scale) != {1}:
+            scaled = graph.add("Mul", scaled, np.array(self.scale))
         scaled = graph.add("Where", missing, np.float64(0), scaled)
         single = graph.cast(scaled, np.float32)
         blocks = []

@@ -9,7 +9,6 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
-from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.types import Receive, Scope, Send
 
 from app.api import asgi, routes
@@ -81,8 +80,8 @@ class Service(FastAPI):
         self.registry = Registry(store, device)
         await self.registry.start(settings.require)
         self.gateway = Gateway(settings, self.registry, self._guard)
-        stack = self.middleware_stack
-        self.direct = isinstance(stack, ServerErrorMiddleware) and isinstance(stack.app, asgi.GuardMiddleware)
+        # Instrumentation libraries add their middleware by replacing the method that builds the stack.
+        self.direct = len(self.user_middleware) == 1 and "build_middleware_stack" not in vars(self)
         serving = [name for name, entry in self.registry.catalog.entries.items() if entry.live]
         logger.info("serving %s on %s (%s)", show_all(serving) or "no model yet", device.name, device.reason)
         try:

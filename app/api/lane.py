@@ -1,0 +1,121 @@
+"""The fast lane: hands a plain prediction request from httptools straight to the gateway, and replies in one write.
+
+An ASGI app that does nothing costs more than a prediction. Plain means a keep-alive POST with a length, on a connection
+with nothing else under way, that the gateway admits. Anything else is left to uvicorn, as if the lane were not there.
+"""
+
+import asyncio
+import math
+from functools import lru_cache
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+
+from app.api.connection import Connection
+from app.api.gateway import Exchange
+from app.api.replies import Headers, Reply
+from app.api.service import Service
+from app.errors import DenserveError
+
+_NOT_PLAIN = frozenset({b"transfer-encoding", b"expect", b"upgrade"})
+
+
+class _Turn:
+    """Stands where uvicorn keeps the request under way, so that its pipelining and shutdown wait for ours too."""
+
+    response_complete = True
+    response_started = disconnected = False
+    keep_alive = True
+
+    def __init__(self) -> None:
+        self.message_event = asyncio.Event()
+
+
+class Lane(Connection):
+    _chunks: list[bytes] | None = None  # The body so far, while the request being read is the lane's.
+    _exchange: Exchange | None = None
+    _start: tuple[int, Headers, Headers, bytes] = (0, [], [], b"")
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._turn = _Turn()
+        self._address = self.server[0] if self.server else ""
+        self._gateway = self.app.gateway if isinstance(self.app, Service) and self.app.direct else None
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._exchange is not None:
+            self._exchange.abandoned = True
+        super().connection_lost(exc)
+
+    def on_message_begin(self) -> None:
+        # uvicorn's own version also builds an ASGI scope, which `on_headers_complete` asks for only if it is needed.
+        self.begun += 1
+        self.receiving = True
+        self.url, self.headers, self.expect_100_continue = b"", [], False
+
+    def on_headers_complete(self) -> None:
+        if self._is_plain():
+            self._chunks = []
+            self._turn.response_complete = False
+            self.cycle = self._turn  # type: ignore[assignment]
+            return
+        parsed = self.url, self.headers, self.expect_100_continue
+        super().on_message_begin()
+        self.url, self.headers, self.expect_100_continue = parsed
+        self.scope["headers"] = self.headers
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self._chunks is None:
+            super().on_body(body)
+        else:
+            self._chunks.append(body)
+
+    def on_message_complete(self) -> None:
+        chunks, self._chunks = self._chunks, None
+        if chunks is None or self._gateway is None:
+            super().on_message_complete()
+        else:
+            self.receiving = False
+            self._exchange = self._gateway.handle(b"".join(chunks), self._send)
+
+    def _is_plain(self) -> bool:
+        parser, headers = self.parser, dict(self.headers)
+        if not (
+            self._gateway is not None
+            and self.url == b"/predict"
+            and parser.get_method() == b"POST"
+            and parser.get_http_version() == "1.1"
+            and parser.should_keep_alive()
+            and _NOT_PLAIN.isdisjoint(headers)
+            and (self.cycle is None or self.cycle.response_complete)
+            and not self.flow.write_paused
+            and self.deadline == math.inf
+        ):
+            return False
+        try:
+            self._gateway.admit(headers, self._address)
+        except DenserveError:
+            return False
+        return True
+
+    def _send(self, reply: Reply) -> None:
+        turn, state = self._turn, self.server_state
+        turn.response_complete, self._exchange = True, None
+        if self.transport.is_closing():
+            return
+        status, headers, body = reply
+        start = self._start
+        if start[0] != status or start[1] is not headers or start[2] is not state.default_headers:
+            lines = _lines((*state.default_headers, *headers))
+            start = self._start = (status, headers, state.default_headers, STATUS_LINE[status] + lines)
+        closing = b"" if turn.keep_alive else b"connection: close\r\n"
+        self.transport.write(b"%bcontent-length: %d\r\n%b\r\n%b" % (start[3], len(body), closing, body))
+        if closing:
+            self.transport.close()
+        elif self.pipeline:
+            self.on_response_complete()
+
+
+@lru_cache(maxsize=16)
+def _lines(headers: tuple[tuple[bytes, bytes], ...]) -> bytes:
+    return b"".join(b"%b: %b\r\n" % header for header in headers)
