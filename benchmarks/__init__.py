@@ -1,0 +1,1 @@
+"""Benchmarks. They call denserve as a user does, and import none of it."""

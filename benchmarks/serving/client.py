@@ -1,0 +1,16 @@
+"""Sends one request, outside the timed load."""
+
+from contextlib import closing
+from http.client import HTTPConnection
+
+from benchmarks.serving.protocols import Reply, Request
+
+HOST = "127.0.0.1"
+TIMEOUT_SECONDS = 10
+
+
+def send(port: int, request: Request) -> Reply:
+    with closing(HTTPConnection(HOST, port, timeout=TIMEOUT_SECONDS)) as connection:
+        connection.request("POST", request.path, request.body, dict(request.headers))
+        response = connection.getresponse()
+        return Reply(response.status, response.read(), {name.lower(): value for name, value in response.getheaders()})

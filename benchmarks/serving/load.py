@@ -1,0 +1,48 @@
+"""Loads a server with wrk."""
+
+import json
+import resource
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.serving.client import HOST, TIMEOUT_SECONDS
+from benchmarks.serving.errors import BenchmarkError
+from benchmarks.serving.protocols import Request
+
+_SCRIPT = Path(__file__).with_name("load.lua")
+
+
+@dataclass(frozen=True)
+class Load:
+    requests: int
+    seconds: float
+    p50_us: float
+    wrk_cpu_seconds: float
+
+
+def apply_load(port: int, request: Request, connections: int, seconds: int, core: int) -> Load:
+    command = ["taskset", "--cpu-list", str(core), "wrk", "--threads=1", f"--connections={connections}"]
+    command += [f"--duration={seconds}s", f"--timeout={TIMEOUT_SECONDS}s", f"--script={_SCRIPT}"]
+    command += [f"--header={name}: {value}" for name, value in request.headers.items()]
+    with tempfile.NamedTemporaryFile() as body:
+        Path(body.name).write_bytes(request.body)
+        command += [f"http://{HOST}:{port}{request.path}", "--", body.name]
+        before = _children_cpu_seconds()
+        wrk = subprocess.run(command, capture_output=True, text=True, timeout=seconds + TIMEOUT_SECONDS)
+        used = _children_cpu_seconds() - before
+    if wrk.returncode or not wrk.stdout.endswith("}\n"):
+        raise BenchmarkError(f"wrk failed: {wrk.stderr.strip() or wrk.stdout.strip()}")
+    totals = json.loads(wrk.stdout.splitlines()[-1])
+    if totals["not_200"] or totals["socket_errors"] or not totals["requests"]:
+        raise BenchmarkError(
+            "under load: {requests:,} replies, {not_200:,} not 200, {socket_errors:,} socket errors".format(**totals)
+        )
+    return Load(totals["requests"], totals["duration_us"] / 1e6, totals["p50_us"], used)
+
+
+def _children_cpu_seconds() -> float:
+    """Counts only children that have ended, so a running server is not in it."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

@@ -1,0 +1,28 @@
+"""The servers that are timed. Another protocol or peer is one more entry here, with its targets in targets.py."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.serving.protocols import PREDICT, Protocol
+
+PEERS = Path(__file__).parents[1] / "peers"
+
+
+@dataclass(frozen=True)
+class Server:
+    """`{store}` and `{port}` are filled in, in the command and the environment. It must listen on 127.0.0.1."""
+
+    name: str
+    command: tuple[str, ...]
+    protocol: Protocol
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+DENSERVE = Server(
+    "denserve", (sys.executable, "-m", "denserve", "serve", "--models", "{store}", "--port", "{port}"), PREDICT
+)
+FASTAPI = Server("fastapi", (sys.executable, str(PEERS / "plain_fastapi.py"), "{store}", "{port}"), PREDICT)
+
+SERVERS = {server.name: server for server in (DENSERVE, FASTAPI)}

@@ -1,0 +1,64 @@
+"""What denserve aims for, and whether the figures reach it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from benchmarks.serving.timing import Rounds, medians
+from benchmarks.serving.workloads import WORKLOADS
+
+
+@dataclass(frozen=True)
+class Target:
+    """`subject` against the best of `others`: at least `ratio` of its rate, or at most `ratio` of its lone p50."""
+
+    workload: str
+    subject: str
+    others: tuple[str, ...]
+    ratio: float
+
+
+SERVER_TARGETS = (
+    *(Target(name, "denserve", ("fastapi",), 3) for name, workload in WORKLOADS.items() if not workload.lone),
+    Target("lone", "denserve", ("fastapi",), 1),
+)
+TRAINED_TARGETS = tuple(Target(name, "trained", ("bare",), 0.85) for name in ("coffee-1", "coffee-1000"))
+FIRST_ANSWER_SECONDS = 1.5
+RESIDENT_MB = 150
+
+
+@dataclass(frozen=True)
+class Comparison:
+    target: Target
+    other: str
+    ratio: float
+    cpu_ratio: float  # The other's CPU time a request over the subject's. Steadier than the rate on a busy machine.
+    met: bool
+
+
+def compare(targets: Iterable[Target], rounds: Rounds) -> list[Comparison]:
+    """Leaves out a target unless all that it names was timed."""
+    comparisons = []
+    for target in targets:
+        figures = {name: medians(runs) for name, runs in rounds.get(target.workload, {}).items()}
+        if not figures.keys() >= {target.subject, *target.others}:
+            continue
+        lone = WORKLOADS[target.workload].lone
+        scores = {name: found.p50_us if lone else found.requests_per_second for name, found in figures.items()}
+        other = (min if lone else max)(target.others, key=scores.__getitem__)
+        ratio = scores[target.subject] / scores[other]
+        cpu_ratio = figures[other].cpu_us_per_request / figures[target.subject].cpu_us_per_request
+        met = ratio <= target.ratio if lone else ratio >= target.ratio
+        comparisons.append(Comparison(target, other, ratio, cpu_ratio, met))
+    return comparisons
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A median that should stay under `limit`."""
+
+    title: str
+    unit: str
+    rounds: list[float]
+    median: float
+    limit: float
+    met: bool

@@ -1,0 +1,4 @@
+.PHONY: bench
+
+bench: $(VENV)/.dev
+	$(VENV)/bin/python -m benchmarks.serving $(ARGS)
