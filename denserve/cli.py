@@ -7,6 +7,7 @@ import sys
 COMMANDS = {
     "serve": "serve the store over HTTP",
     "train": "train a model on a table, and publish it",
+    "predict": "score a file",
     "models": "list models, versions and scores",
     "default": "set the model that answers when a request names none",
     "doctor": "say which device would serve, and check it against the CPU",

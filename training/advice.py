@@ -3,10 +3,11 @@
 import numpy as np
 
 from app.errors import plural, show, show_all
-from app.store.manifest import Scores
+from app.inference.session import Array
+from app.store.manifest import Task
 from training import holdout
 from training.dataset import Dataset
-from training.scores import loss_of
+from training.scores import clearly_lower, loss_name
 
 _LEAK_ROWS, _LEAK_SHARE = 20_000, 0.9
 _RARE_ROWS = 5
@@ -33,16 +34,16 @@ def about_data(data: Dataset) -> list[str]:
     return notes
 
 
-def about_scores(held_out: Scores, learned: Scores, baseline: Scores) -> list[str]:
-    loss, own, trivial = loss_of(held_out), loss_of(learned), loss_of(baseline)
-    if loss is None or own is None or trivial is None:
-        return []
-    name = "squared error" if "rmse" in held_out else "log loss"
-    notes = []
-    if loss >= 0.99 * trivial:
-        notes.append(f"The model fails to beat the trivial baseline: held-out {name} {loss:.4g} against {trivial:.4g}.")
-    if loss - own > _OVERFIT_SHARE * trivial:
-        notes.append(f"The model overfits: {name} is {own:.4g} on rows that it learned from, and {loss:.4g} held out.")
+def about_losses(task: Task, held_out: Array, learned: Array, trivial: Array) -> list[str]:
+    """Each holds rows' losses: the model's on held-out rows and on rows that it learned from, and the baseline's."""
+    name, loss, notes = loss_name(task), held_out.mean(), []
+    if not clearly_lower(held_out, trivial):
+        notes.append(
+            f"The model fails to beat the trivial baseline by more than luck could: "
+            f"held-out {name} {loss:.4g} against {trivial.mean():.4g}."
+        )
+    if loss - learned.mean() > _OVERFIT_SHARE * trivial.mean():
+        notes.append(f"The model overfits: {name} is {learned.mean():.4g} on its own rows, and {loss:.4g} held out.")
     return notes
 
 

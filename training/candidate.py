@@ -22,7 +22,7 @@ from training.keras_files import keras_bytes, read_layers, to_keras
 from training.network import Dense
 from training.preparation import Preparation, Preparer, fit_preparation
 from training.recipe import Recipe, make_recipe
-from training.scores import Tally, baseline_values, prior_of
+from training.scores import Tally, baseline_values, prior_of, row_losses
 from training.spec import Spec
 from training.table import Table
 from training.threshold import pick_threshold
@@ -92,22 +92,30 @@ def make_candidate(
         return outputs * preparation.target_scale + preparation.target_centre
 
     difference = check_export(model, data.rows, by_keras, preparation.target_scale)
-    held_out, learned = (
-        _tally(model, data, rows) for rows in (data.holdout, slice(data.held, data.held + _OVERFIT_ROWS))
-    )
-    trivial = baseline_values(data.task, training.prior, data.held)
-    baseline = Tally(model.decider).add(trivial, data.labels[data.holdout]).scores()
-    training = training.model_copy(update={"scores": held_out, "baseline": baseline})
+    training, notes = _score(model, data, training)
     manifest = manifest.model_copy(
         update={"training": training, "samples": record_samples(model, preparation.target_scale)}
     )
-    notes = advice.about_data(data) + advice.about_scores(held_out, learned, baseline)
     return Candidate(manifest, {GRAPH: graph, KERAS: keras_bytes(network)}, model, fit, difference, notes, checkpoint)
 
 
-def _tally(model: Model, data: Dataset, rows: slice) -> dict[str, float]:
-    labels = data.labels[rows]
-    return Tally(model.decider).add(model.predict(data.rows[rows]).values, labels).scores() if len(labels) else {}
+def _score(model: Model, data: Dataset, training: Training) -> tuple[Training, list[str]]:
+    notes = advice.about_data(data)
+    if not data.held:
+        return training, notes
+    labels, own = data.labels[data.holdout], slice(data.held, data.held + _OVERFIT_ROWS)
+    values, trivial = (
+        model.predict(data.rows[data.holdout]).values,
+        baseline_values(data.task, training.prior, data.held),
+    )
+    notes += advice.about_losses(
+        data.task,
+        row_losses(data.task, values, labels),
+        row_losses(data.task, model.predict(data.rows[own]).values, data.labels[own]),
+        row_losses(data.task, trivial, labels),
+    )
+    scores, baseline = (Tally(model.decider).add(answers, labels).scores() for answers in (values, trivial))
+    return training.model_copy(update={"scores": scores, "baseline": baseline}), notes
 
 
 def _plan(data: Dataset, spec: Spec, source: Source | None, say: Say) -> tuple[Preparation, Recipe, list[Dense]]:

@@ -21,13 +21,13 @@ class Learner:
     def __init__(self, recipe: Recipe, task: Task, width: int, steps: int, frozen: int) -> None:
         """Its network ends in logits. The first `frozen` layers do not learn."""
         self._task = task
-        stack = [keras.Input((width,))]
-        self._dense = []
-        for index, (units, activation) in enumerate(recipe.layers):
-            last = index == len(recipe.layers) - 1
-            self._dense.append(keras.layers.Dense(units, None if last else activation, trainable=index >= frozen))
-            stack += [self._dense[-1], *([keras.layers.Dropout(recipe.dropout)] if recipe.dropout and not last else [])]
-        self._network = keras.Sequential(stack)
+        self._dense = [
+            keras.layers.Dense(units, activation if index < len(recipe.layers) - 1 else None, trainable=index >= frozen)
+            for index, (units, activation) in enumerate(recipe.layers)
+        ]
+        self._network = keras.Sequential([keras.Input((width,)), *self._dense])
+        self._dropout, self._last_step = recipe.dropout, max(1, steps)
+        self._seed = tf.Variable(0, dtype=tf.int64)
         self._activations = [activation for _, activation in recipe.layers]
         warm_up = int(steps * _WARM_UP_SHARE)
         schedule = keras.optimizers.schedules.CosineDecay(
@@ -36,13 +36,12 @@ class Learner:
         settings = {"weight_decay": recipe.weight_decay} if recipe.optimizer == "adamw" else {}
         self._optimizer = getattr(keras.optimizers, _OPTIMIZERS[recipe.optimizer])(schedule, **settings)
         self._optimizer.build(self._network.trainable_variables)
-        self._variables = [*self._network.variables, *self._optimizer.variables]
+        self._variables = [*self._network.variables, *self._optimizer.variables, self._seed]
         self._blank = self.state()
         inputs, labels = tf.TensorSpec([None, width]), tf.TensorSpec([None])
         self._learn = tf.function(
             self._steps, input_signature=[inputs, labels, tf.TensorSpec([None, None], tf.int32)], autograph=False
         )
-        self._step_once = tf.function(self._step, autograph=False, jit_compile=True)
         self._judge = tf.function(self._outputs, input_signature=[inputs, labels], autograph=False)
 
     def reset(self, random: np.random.Generator, bias: Array, start: list[Dense]) -> None:
@@ -56,9 +55,7 @@ class Learner:
                 bias if layer is self._dense[-1] else np.zeros(units),
             ]
             layer.set_weights([start[index].weights, start[index].bias] if index < len(start) else weights)
-        for layer in self._network.layers:
-            if hasattr(layer, "seed_generator"):
-                layer.seed_generator.state.assign([random.integers(2**31), 0])
+        self._seed.assign(random.integers(2**31))
 
     def learn(self, inputs: Any, labels: Any, batches: Array) -> float:
         """One step for each row of `batches`, which indexes the other two. Gives the sum of the steps' losses."""
@@ -76,7 +73,7 @@ class Learner:
         ]
 
     def state(self) -> list[Array]:
-        """Everything that the next step depends on: weights, dropout's seeds, and the optimizer's moments and step."""
+        """Everything that the next step depends on: weights, dropout's seed, and the optimizer's moments and step."""
         return [variable.numpy() for variable in self._variables]
 
     def restore(self, state: list[Array]) -> None:
@@ -85,9 +82,7 @@ class Learner:
 
     def _steps(self, inputs: Any, labels: Any, batches: Any) -> Any:
         def step(index: Any, total: Any) -> tuple[Any, Any]:
-            return index + 1, total + self._step_once(
-                tf.gather(inputs, batches[index]), tf.gather(labels, batches[index])
-            )
+            return index + 1, total + self._step(tf.gather(inputs, batches[index]), tf.gather(labels, batches[index]))
 
         return tf.while_loop(lambda index, _: index < tf.shape(batches)[0], step, (0, 0.0), parallel_iterations=1)[1]
 
@@ -99,7 +94,15 @@ class Learner:
         return loss
 
     def _outputs(self, inputs: Any, labels: Any, training: bool = False) -> tuple[Any, Any]:
-        logits = self._network(inputs, training=training)
+        step = tf.cast(self._optimizer.iterations, tf.int64)
+        # Dropout fades out over the middle third: held to the end, it keeps a network from fitting clean data closely.
+        rate = self._dropout * tf.clip_by_value(2 - 3 * tf.cast(step, tf.float32) / self._last_step, 0, 1)
+        for depth, layer in enumerate(self._dense[:-1]):
+            inputs = layer(inputs)
+            if training and self._dropout:
+                chance = tf.random.stateless_uniform(tf.shape(inputs), [self._seed + depth, step])
+                inputs *= tf.cast(chance >= rate, tf.float32) / (1 - rate)
+        logits = self._dense[-1](inputs)
         if self._task == "binary":
             losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, logits[:, 0])
         elif self._task == "multiclass":

@@ -14,7 +14,7 @@ from app.inference.session import Array, Session
 from app.store.manifest import Feature
 from training.graph_writer import INPUT, GraphWriter
 
-_MOST_BINS, _MOST_RAMPS = 16, 256
+_MOST_BINS, _MOST_RAMPS = 48, 256
 _ROWS_A_BIN = 100
 _MOST_FLAGS = 256  # For one feature. Rarer categories share the code of an unseen one.
 _CLIP_DEVIATIONS = 5.0
@@ -28,7 +28,8 @@ class Preparation(BaseModel):
     scale: list[float]
     numbers: list[int] = []
     clip: float | None = None
-    ramps: list[tuple[int, float, float]] = []  # Rises from -1 to 1 between two values of a column.
+    ramps: list[tuple[int, float, float]] = []  # Rises between two values of a column, and is flat elsewhere.
+    ramp_height: float = 1
     flags: list[tuple[int, int]] = []  # 1 where a column has this value.
     gaps: list[int] = []
     target_centre: float = 0
@@ -55,9 +56,11 @@ class Preparation(BaseModel):
             blocks.append(numbers)
         if self.ramps:
             columns, lows, highs = map(np.array, zip(*self.ramps, strict=True))
-            slopes = _selection(count, columns) * 2 / (highs - lows)
-            ramps = graph.cast(graph.add("Gemm", scaled, slopes, -(highs + lows) / (highs - lows)), np.float32)
-            blocks.append(graph.add("Clip", ramps, np.float32(-1), np.float32(1)))
+            slopes = _selection(count, columns) * 2 * self.ramp_height / (highs - lows)
+            ramps = graph.cast(
+                graph.add("Gemm", scaled, slopes, -self.ramp_height * (highs + lows) / (highs - lows)), np.float32
+            )
+            blocks.append(graph.add("Clip", ramps, np.float32(-self.ramp_height), np.float32(self.ramp_height)))
         if self.flags:
             columns, values = map(np.array, zip(*self.flags, strict=True))
             codes = graph.add("Gather", single, columns, axis=1)
@@ -92,6 +95,8 @@ def fit_preparation(rows: Array, features: list[Feature], plain: bool, absolute_
     kinds = [f.kind for f in features] + ["category", "number", "category", "number"] * len(dates)
     result = Preparation(centre=[0] * len(kinds), scale=[0] * len(kinds), clip=None if plain else _CLIP_DEVIATIONS)
     bins = min(_MOST_BINS, _MOST_RAMPS // max(1, kinds.count("number")), len(rows) // _ROWS_A_BIN)
+    # Low ramps leave a small table to the smooth inputs first, and tall ones let a large table show its steps.
+    result.ramp_height = min(0.5, max(0.1, len(rows) / 50_000))
     for column, kind in enumerate(kinds):
         values = rows[:, column] if column < len(features) else parts[:, column - len(features)]
         present = values[~np.isnan(values)]

@@ -41,7 +41,7 @@ def make_recipe(spec: Spec, task: Task, outputs: int, rows: int, inherited: list
     if listed is None:
         hidden: list[Shape] = [(128, "relu"), (64, "relu")]
         members, tries, dropout = 5 if rows < 5000 else 3 if rows < 50_000 else 1, 1, 0.1
-        epochs = max(4, min(100, round(1500 / steps))) if rows < 50_000 else max(3, round(3000 / steps))
+        epochs = max(3, min(100, round({5: 700, 3: 1200, 1: 3000}[members] / steps)))
     else:
         hidden = listed[:-1] if listed[-1:] == [output] else listed
         if hidden and hidden[-1][1] == "softmax":
@@ -59,7 +59,7 @@ def make_recipe(spec: Spec, task: Task, outputs: int, rows: int, inherited: list
         folds=max(5 if members == 5 or rows < 100 else 10, rows // _MOST_VALIDATION_ROWS),
         optimizer=spec.optimizer,
         learning_rate=spec.learning_rate or (0.005 if listed is None else 0.001 if inherited else 0.01),
-        weight_decay=0.05 if listed is None else 0.0,
+        weight_decay=0.5 if listed is None else 0.0,
         dropout=dropout if spec.dropout is None else spec.dropout,
         batch_size=batch_size,
         epochs=epochs,

@@ -90,9 +90,17 @@ class Tally:
         )
 
 
-def loss_of(scores: Scores) -> float | None:
-    """The mean of `row_losses`."""
-    return scores["rmse"] ** 2 if "rmse" in scores else scores.get("log_loss")
+def loss_name(task: Task) -> str:
+    return "squared error" if task == "regression" else "log loss"
+
+
+def standard_error(differences: Array) -> float:
+    return float(differences.std(ddof=1) / len(differences) ** 0.5) if len(differences) > 1 else float("inf")
+
+
+def clearly_lower(losses: Array, others: Array) -> bool:
+    """Whether `losses` are below `others` on the same rows by more than luck would make them, one time in twenty."""
+    return bool(np.mean(others - losses) > 1.645 * standard_error(others - losses))
 
 
 def _ratios(**parts: tuple[float, float]) -> Scores:

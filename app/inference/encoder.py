@@ -89,6 +89,7 @@ class Encoder:
         self.columns = [Column(feature) for feature in features]
         self.names = [feature.name for feature in features]
         self.width = len(features)
+        self.dtype: np.dtype[Any] = np.dtype(np.float64)
         # Whether a matrix of numbers is already encoded.
         self.numeric = all(feature.kind == "number" for feature in features)
         self._known = [column.known for column in self.columns]
@@ -116,7 +117,7 @@ class Encoder:
                 flat[index] = known[cell]
                 continue
             flat[index] = self.columns[index % width].read(cell, first_row + index // width, warnings)
-        return np.array(flat, np.float64).reshape(-1, width)
+        return np.array(flat, self.dtype).reshape(-1, width)
 
     def misfit(self, row: Any, number: int) -> InputError:
         expected = f"{plural(self.width, 'value')} ({show_all(self.names, 6)})"

@@ -56,6 +56,13 @@ def load_live(store: Store, name: str, device: Device) -> Model:
     raise failure
 
 
+def load_named(store: Store, name: str, version: int | None, device: Device) -> Model:
+    if version is None:
+        return load_live(store, name, device)
+    store.require(name, version)
+    return load_version(store, name, version, device)
+
+
 def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()

@@ -36,7 +36,6 @@ def find_dialect(sample: str, whole: bool, options: FileOptions, wanted: Collect
     rows = [row for row, _ in splits[delimiter]]
     if not rows:
         raise InputError("the file is empty")
-    width = _usual_width(rows)
     top = rows[:_MOST_TITLE_ROWS]
     full = [index for index, row in enumerate(top) if _is_full(row, rows)] or [0]
     named = [index for index in full if not set(map(fold, top[index])).isdisjoint(wanted)]
@@ -48,7 +47,7 @@ def find_dialect(sample: str, whole: bool, options: FileOptions, wanted: Collect
         first -= 1  # A row of data with many gaps is no title.
     start = first + has_header
     header = rows[first] if has_header else None
-    width = _usual_width(rows[start:]) if rows[start:] else width
+    width = _usual_width(rows[start:] or rows)
     return Dialect(
         delimiter, max(width, _used(header or [])), header, first, splits[delimiter][start - 1][1] if start else 0
     )
@@ -77,12 +76,14 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _regularity(rows: list[Row], wanted: Collection[str]) -> tuple[bool, bool, float]:
+    """Ranks a separator: whether it cuts out a wanted name, whether it cuts at all, and how evenly."""
     if not rows:
         return False, False, 0
     width = _usual_width(rows)
-    fitting = [row for row in rows if _used(row) <= width <= len(row) + 1 and (len(row) > 1 or width == 1)]
-    names_fit = any(fold(cell) in wanted for row in fitting[:_MOST_TITLE_ROWS] for cell in row)
-    return width > 1, names_fit, sum(len(row) == width or _used(row) == width for row in fitting) / len(rows)
+    named = any(
+        fold(cell) in wanted for row in rows[:_MOST_TITLE_ROWS] if len(row) > 1 or len(wanted) == 1 for cell in row
+    )
+    return named, width > 1, sum(width in (len(row), _used(row)) for row in rows) / len(rows)
 
 
 def _is_full(row: Row, rows: list[Row]) -> bool:

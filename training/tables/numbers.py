@@ -46,12 +46,14 @@ class NumberReader:
     def __init__(self, decimal: str | None, sample: pa.Table) -> None:
         self._given, self._sample = decimal, sample.slice(0, _SAMPLE_ROWS)
         self._shown: dict[str, set[str]] = {}
+        self._plain: set[str] = set()
         self._in_file: set[str] | None = None
         # In a file separated by commas, a point is never a thousands mark.
         self.points_are_decimal = decimal == "."
 
     def read(self, name: str, column: Any) -> Parsed:
         kind = column.type
+        self._plain.discard(name)
         if pa.types.is_integer(kind) or pa.types.is_float64(kind):
             return Parsed.of(column.cast(pa.float64(), safe=False).to_numpy(), column)
         text = as_text(column)  # A float32 reads as the digits that it would have in a CSV.
@@ -63,12 +65,17 @@ class NumberReader:
                 pass
             else:
                 if self.points_are_decimal or not pa.types.is_string(kind) or "," not in self._file_marks():
+                    self._plain.add(name)
                     return Parsed.of(values, text)
         plain = _undecorated(text)
         decimal = self._decimal(name, plain)
         digits = pc.if_else(pc.match_substring_regex(plain, _pattern(decimal)), plain, None)
         digits = pc.replace_substring_regex(digits, rf"[{',' if decimal == '.' else '.'}]|{_GROUPS}", "")
         return Parsed.of(pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy(), text)
+
+    def was_plain(self, name: str) -> bool:
+        """Whether the cells last read for this column were all blank or plain numbers."""
+        return name in self._plain
 
     def _decimal(self, name: str, plain: Any) -> str:
         if self._given:

@@ -22,14 +22,14 @@ _NO_VALUE = {"none", "nil", "nat", "-", "--", ".", "\\n", "<na>", "\N{EN DASH}",
 class ValueReader:
     def __init__(self, file: TableFile, sample: pa.Table, missing: Collection[str]) -> None:
         """`missing` holds further words that stand for a gap among numbers or dates."""
-        self._numbers = NumberReader(file.options.decimal, sample)
-        self._numbers.points_are_decimal |= file.dialect is None or file.dialect.delimiter == ","
+        self.numbers = NumberReader(file.options.decimal, sample)
+        self.numbers.points_are_decimal |= file.dialect is None or file.dialect.delimiter == ","
         self._dates = DateReader(file.options.date_format)
         self.user_missing = {fold(word) for word in missing}
         self.missing = MISSING | _NO_VALUE | self.user_missing
 
     def parse(self, kind: str, name: str, column: Any) -> Parsed:
-        return (self._dates if kind == "date" else self._numbers).read(name, column)
+        return (self._dates if kind == "date" else self.numbers).read(name, column)
 
     def strays(self, parsed: Parsed) -> dict[str, tuple[int, int]]:
         """The cells that are neither values nor gaps, each with its count and the index of its first row."""

@@ -1,0 +1,85 @@
+"""Scores a file through the serving code, in memory that does not grow with the file."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from app.errors import plural
+from app.inference.model import Model, Result
+from app.store.manifest import Scores
+from training.model_file import Batch, ModelFile
+from training.progress import progress_bar
+from training.scores import Tally
+from training.tables.writer import table_writer
+
+
+@dataclass(frozen=True)
+class Scored:
+    rows: int
+    labelled_rows: int
+    scores: Scores
+    warnings: list[str]
+
+
+def score_file(source: ModelFile, model: Model, output: Path | None) -> Scored:
+    tally, rows, foreign = Tally(model.decider), 0, 0
+    layout = "{l_bar}{bar}| {elapsed}{postfix}"
+    with table_writer(output) as write, progress_bar("Scoring", 1, bar_format=layout) as bar:
+        for batch, result in _answered(source, model):
+            write(_with_answers(batch.table, source.names, model, result), batch.plain)
+            rows += len(batch.rows)
+            if batch.labels is not None and (result.values.ndim == 1 or model.manifest.classes):
+                unknown = (batch.labels < 0) & (model.manifest.classes is not None)
+                known = ~np.isnan(batch.labels) & ~unknown
+                tally.add(result.values[known], batch.labels[known])
+                foreign += int(unknown.sum())
+            bar.set_postfix_str(plural(rows, "row"), refresh=False)
+            bar.update(min(1, source.file.fraction_read) - bar.n)
+        if not rows:
+            empty = pa.table([pa.array([], pa.string())] * len(source.names), source.names)
+            write(_with_answers(empty, source.names, model, model.answer([model.typical_row()]).part(0, 0)), ())
+    warnings = list(source.warnings.values())
+    if foreign:
+        warnings.append(f"the scores leave out {plural(foreign, 'row')} whose label is not one of the model's classes")
+    return Scored(rows, tally.rows, tally.scores(), warnings)
+
+
+def _answered(source: ModelFile, model: Model) -> Iterator[tuple[Batch, Result]]:
+    """Each batch runs on a second thread, while this one writes the last and reads the next."""
+    with ThreadPoolExecutor(1) as thread:
+        pending = None
+        for batch in source.batches():
+            earlier, pending = (
+                pending,
+                (batch, thread.submit(model.predict, batch.rows, source.warnings, batch.first_row)),
+            )
+            if earlier:
+                yield earlier[0], earlier[1].result()
+        if pending:
+            yield pending[0], pending[1].result()
+
+
+def _with_answers(table: pa.Table, names: list[str], model: Model, result: Result) -> pa.Table:
+    classes, values = model.manifest.classes, result.values
+    if classes is None:
+        added = (
+            {"prediction": values} if values.ndim == 1 else {f"prediction_{i + 1}": v for i, v in enumerate(values.T)}
+        )
+    else:
+        labels = pa.array(classes if len(set(map(type, classes))) == 1 else list(map(str, classes)))
+        added = {"prediction": labels.take(model.decider.picks(values))}
+        added |= (
+            {"probability": values}
+            if values.ndim == 1
+            else {f"probability_{c}": v for c, v in zip(classes, values.T, strict=True)}
+        )
+    # A file that was scored before keeps its earlier answers under other names.
+    own = list(names)
+    for index, name in enumerate(names):
+        while own[index] in added or (own[index] != name and own[index] in names):
+            own[index] = f"input_{own[index]}"
+    return pa.table([*table.columns, *added.values()], [*own, *added])
