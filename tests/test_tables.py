@@ -72,6 +72,7 @@ SAME = {
     "semicolons and decimal commas": text(GERMAN, delimiter=";"),
     "quoted decimal commas": text(changed(0, lambda cell, _: cell.replace(".", ","))),
     "thousands and currency": text(changed(1, lambda cell, _: f"${int(cell):,}.00")),
+    "trailing minus": text(changed(0, lambda cell, _: cell[1:] + "-" if cell.startswith("-") else cell)),
     "byte-order mark": "\ufeff" + text(),
     "all quoted": text(quoting=csv.QUOTE_ALL),
     "spaces": text().replace(",", " , "),

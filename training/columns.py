@@ -80,7 +80,7 @@ def _text(name: str, column: Any, note: str) -> Reading:
     most = max(20, (len(column) - blank) / 2) if not _ID_NAME.search(name) else max(_FEW_VALUES, len(column) / 50)
     # Counting spellings first saves folding millions of them.
     if len(cells) > max(most, 100_000) or len((levels := Levels.of(column)).keys) > most:
-        return Reading(name, None, "an id or free text: most values differ")
+        return Reading(name, None, note or "an id or free text: most values differ")
     if levels.keys and all(key in BOOLEANS for key in levels.keys):
         return Reading(name, "boolean", data=levels.mapped([BOOLEANS[key] for key in levels.keys]))
     if len(levels.keys) == len(column):

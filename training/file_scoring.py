@@ -29,7 +29,8 @@ def score_file(source: ModelFile, model: Model, output: Path | None) -> Scored:
     tally, rows, foreign = Tally(model.decider), 0, 0
     layout = "{l_bar}{bar}| {elapsed}{postfix}"
     with table_writer(output) as write, progress_bar("Scoring", 1, bar_format=layout) as bar:
-        for batch, result in _answered(source, model):
+        for batch in _read_ahead(source.batches()):
+            result = model.predict(batch.rows, source.warnings, batch.first_row)
             write(_with_answers(batch.table, source.names, model, result), batch.plain)
             rows += len(batch.rows)
             if batch.labels is not None and (result.values.ndim == 1 or model.manifest.classes):
@@ -48,19 +49,13 @@ def score_file(source: ModelFile, model: Model, output: Path | None) -> Scored:
     return Scored(rows, tally.rows, tally.scores(), warnings)
 
 
-def _answered(source: ModelFile, model: Model) -> Iterator[tuple[Batch, Result]]:
-    """Each batch runs on a second thread, while this one writes the last and reads the next."""
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A second thread reads the next batch while this one answers and writes the last."""
     with ThreadPoolExecutor(1) as thread:
-        pending = None
-        for batch in source.batches():
-            earlier, pending = (
-                pending,
-                (batch, thread.submit(model.predict, batch.rows, source.warnings, batch.first_row)),
-            )
-            if earlier:
-                yield earlier[0], earlier[1].result()
-        if pending:
-            yield pending[0], pending[1].result()
+        coming = thread.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield batch
 
 
 def _with_answers(table: pa.Table, names: list[str], model: Model, result: Result) -> pa.Table:

@@ -40,8 +40,8 @@ def make_recipe(spec: Spec, task: Task, outputs: int, rows: int, inherited: list
     steps = math.ceil(rows / batch_size)
     if listed is None:
         hidden: list[Shape] = [(128, "relu"), (64, "relu")]
-        members, tries, dropout = 5 if rows < 5000 else 3 if rows < 50_000 else 1, 1, 0.1
-        epochs = max(3, min(100, round({5: 700, 3: 1200, 1: 3000}[members] / steps)))
+        members, tries, dropout = 4 if rows < 5000 else 3 if rows < 50_000 else 1, 1, 0.1
+        epochs = max(3, min(100, round({4: 700, 3: 1200, 1: 3000}[members] / steps)))
     else:
         hidden = listed[:-1] if listed[-1:] == [output] else listed
         if hidden and hidden[-1][1] == "softmax":
@@ -56,7 +56,7 @@ def make_recipe(spec: Spec, task: Task, outputs: int, rows: int, inherited: list
         layers=[*hidden, output],
         members=members,
         tries=tries,
-        folds=max(5 if members == 5 or rows < 100 else 10, rows // _MOST_VALIDATION_ROWS),
+        folds=max(5 if members == 4 or rows < 100 else 10, rows // _MOST_VALIDATION_ROWS),
         optimizer=spec.optimizer,
         learning_rate=spec.learning_rate or (0.005 if listed is None else 0.001 if inherited else 0.01),
         weight_decay=0.5 if listed is None else 0.0,

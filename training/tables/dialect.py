@@ -68,7 +68,7 @@ def _split(sample: str, delimiter: str, whole: bool) -> list[tuple[Row, int]]:
 
 def _used(row: Row) -> int:
     """The row's width without trailing separators."""
-    return max((index + 1 for index, cell in enumerate(row) if cell.strip()), default=0)
+    return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)
 
 
 def _usual_width(rows: list[Row]) -> int:

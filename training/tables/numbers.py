@@ -106,7 +106,9 @@ def _has_blanks(text: Any) -> bool:
 
 def _undecorated(text: Any) -> Any:
     text = pc.replace_substring(pc.utf8_trim_whitespace(text), "\N{MINUS SIGN}", "-")
-    return pc.replace_substring_regex(pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1"), _DECORATION, r"\1")
+    return pc.replace_substring_regex(
+        pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"), _DECORATION, r"\1"
+    )
 
 
 def _marks(plain: Any) -> set[str]:
