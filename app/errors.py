@@ -40,6 +40,12 @@ class TooLargeError(InputError):
     code = "too_large"
 
 
+class RefusedError(DenserveError):
+    """The gate would not let a version take traffic."""
+
+    code = "refused"
+
+
 class UnavailableError(DenserveError):
     code = "unavailable"
 

@@ -7,12 +7,16 @@ import sys
 COMMANDS = {
     "serve": "serve the store over HTTP",
     "train": "train a model on a table, and publish it",
+    "retrain": "train a model again on new data, and put it live if it passes the gate",
     "predict": "score a file",
     "models": "list models, versions and scores",
+    "promote": "make a version live, or try it as a canary or shadow",
+    "rollback": "end a canary or shadow, or else return to the version that was live before",
+    "prune": "remove old versions",
     "default": "set the model that answers when a request names none",
     "doctor": "say which device would serve, and check it against the CPU",
 }
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, REFUSED, INTERRUPTED = 1, 2, 3, 130
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -35,15 +39,21 @@ def main(argv: list[str] | None = None) -> int:
     return 0
 
 
+def exit_status(error: Exception) -> int:
+    from app.errors import InputError, RefusedError
+
+    return BAD_INPUT if isinstance(error, InputError) else REFUSED if isinstance(error, RefusedError) else FAILED
+
+
 def _run(arguments: argparse.Namespace) -> int:
-    from app.errors import DenserveError, InputError
+    from app.errors import DenserveError
     from denserve.output import fail
 
     try:
         return int(arguments.run(arguments) or 0)
     except DenserveError as error:
         fail(arguments, str(error), error.code)
-        return BAD_INPUT if isinstance(error, InputError) else FAILED
+        return exit_status(error)
     except OSError as error:
         fail(arguments, f"{error.filename}: {error.strerror}" if error.filename else str(error), "failed")
         return FAILED

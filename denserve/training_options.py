@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from denserve.options import add_file_options, add_store_options
+from denserve.rollout import add_rollout_options
 
 _IN_SPEC = (
     "target", "task", "positive", "id", "drop", "types", "missing", "absolute_time",
@@ -39,6 +40,7 @@ def add_training_options(parser: ArgumentParser) -> None:
     group.add_argument("--threshold", help="a number (default 0.5), f1, precision=P or recall=R")
     group.add_argument("--init-from", metavar="NAME[:VERSION]", help="start from a published model")
     group.add_argument("--freeze", action="store_true", default=None, help="keep the restored hidden layers fixed")
+    add_rollout_options(parser)
     add_file_options(parser)
 
 

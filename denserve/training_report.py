@@ -1,52 +1,31 @@
-"""What a command prints when it has trained a version."""
+"""Runs a training job for `train` or `retrain`, and prints how it went."""
 
-import json
-import os
-import shlex
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from typing import Any
 
-from denserve.output import figure, report, table
-
-if TYPE_CHECKING:
-    from app.store.manifest import Cell, Manifest
-    from training.job import Outcome
-
-_MOST_NAMED = 20
+from denserve.options import file_options, store_to_write
+from denserve.output import figure, say, table
+from denserve.rollout import finish_rollout, wanted_rollout
+from denserve.training_options import spec_options
 
 
-def report_outcome(arguments: Namespace, outcome: "Outcome") -> int:
-    manifest, training = outcome.manifest, outcome.manifest.training
-    scores, baseline = (training.scores, training.baseline) if training else ({}, {})
-    curl = curl_line(outcome.name, manifest, outcome.example)
-    value = {
-        "model": outcome.name,
-        "version": outcome.version,
-        "task": manifest.task,
-        "features": [feature.name for feature in manifest.features],
-        "classes": manifest.classes,
-        "threshold": manifest.threshold,
+def train_and_report(arguments: Namespace, inherited: dict[str, Any]) -> int:
+    from training.job import Job, train
+    from training.spec import make_spec
+
+    spec = make_spec(arguments.spec, spec_options(arguments), inherited)
+    job = Job(arguments.name, arguments.data, spec, file_options(arguments), wanted_rollout(arguments), arguments.test)
+    outcome = train(store_to_write(arguments), job, say)
+    manifest, training = outcome.model.manifest, outcome.model.manifest.training
+    figures = training.model_dump(include={"rows", "held_out_rows", "scores", "baseline"}) if training else {}
+    value = figures | {
         "columns": dict(outcome.columns),
-        "rows": training and training.rows,
-        "held_out_rows": training and training.held_out_rows,
-        "scores": scores,
-        "baseline": baseline,
         "export_difference": outcome.export_difference,
         "warnings": outcome.notes,
-        "curl": curl,
     }
-    rows = [[name, figure(score), figure(baseline.get(name))] for name, score in scores.items()]
+    rows = [[name, figure(score), figure(figures["baseline"].get(name))] for name, score in figures["scores"].items()]
     lines = table([["Held out", "model", "baseline"], *rows]) if rows else []
     if manifest.threshold is not None:
         lines.append(f"Decisions are at a threshold of {manifest.threshold:g}.")
     lines += [f"Warning: {note}" for note in outcome.notes]
-    lines += [f"{outcome.name} version {outcome.version} is live. With `denserve serve` running:", curl]
-    report(arguments, value, lines)
-    return 0
-
-
-def curl_line(name: str, manifest: "Manifest", row: "list[Cell]") -> str:
-    named = {feature.name: cell for feature, cell in zip(manifest.features, row, strict=True)}
-    body = json.dumps({"model": name, "instances": [named if len(row) <= _MOST_NAMED else row]})
-    port = shlex.quote(os.environ.get("DENSERVE_PORT") or "8000")
-    return f"curl -s http://127.0.0.1:{port}/predict -d {shlex.quote(body)}"
+    return finish_rollout(arguments, outcome.model, outcome.published, value, lines)

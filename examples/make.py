@@ -8,9 +8,8 @@ from sklearn.datasets import load_digits
 
 from app.store.layout import Store
 from denserve.output import say
-from training.job import train
+from training.job import Job, train
 from training.spec import make_spec
-from training.tables.options import FileOptions
 
 HERE = Path(__file__).parent
 MODELS = ("coffee", "digits")
@@ -45,8 +44,8 @@ def train_models() -> None:
             raise SystemExit(f"models/{name} holds versions of your own: move them away first")
         shutil.rmtree(store.folder(name), ignore_errors=True)
         spec = make_spec(HERE / f"{name}.toml", {})
-        outcome = train(store, name, HERE / f"{name}.csv", FileOptions(), spec, say, example=True)
-        print(name, outcome.manifest.training.scores)
+        outcome = train(store, Job(name, HERE / f"{name}.csv", spec, example=True), say)
+        print(name, outcome.model.manifest.training.scores)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from training.keras_files import keras_bytes, read_layers, to_keras
 from training.network import Dense
 from training.preparation import Preparation, Preparer, fit_preparation
 from training.recipe import Recipe, make_recipe
-from training.scores import Tally, baseline_values, prior_of, row_losses
+from training.scores import Tally, baseline_values, clearly_lower, prior_of, row_losses
 from training.spec import Spec
 from training.table import Table
 from training.threshold import pick_threshold
@@ -108,14 +108,11 @@ def _score(model: Model, data: Dataset, training: Training) -> tuple[Training, l
         model.predict(data.rows[data.holdout]).values,
         baseline_values(data.task, training.prior, data.held),
     )
-    notes += advice.about_losses(
-        data.task,
-        row_losses(data.task, values, labels),
-        row_losses(data.task, model.predict(data.rows[own]).values, data.labels[own]),
-        row_losses(data.task, trivial, labels),
-    )
+    losses, trivial_losses = (row_losses(data.task, answers, labels) for answers in (values, trivial))
+    learned = row_losses(data.task, model.predict(data.rows[own]).values, data.labels[own])
     scores, baseline = (Tally(model.decider).add(answers, labels).scores() for answers in (values, trivial))
-    return training.model_copy(update={"scores": scores, "baseline": baseline}), notes
+    found = {"scores": scores, "baseline": baseline, "beats_baseline": clearly_lower(losses, trivial_losses)}
+    return training.model_copy(update=found), notes + advice.about_losses(data.task, losses, learned, trivial_losses)
 
 
 def _plan(data: Dataset, spec: Spec, source: Source | None, say: Say) -> tuple[Preparation, Recipe, list[Dense]]:

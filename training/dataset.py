@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from app.errors import InputError, plural, show
-from app.inference.cells import category_key
+from app.inference.cells import category_key, fold
 from app.inference.encoder import UNSEEN
 from app.inference.session import Array
 from app.store.manifest import Feature, Holdout, Label, Summary, Task
@@ -17,6 +17,7 @@ from training.table import Table
 from training.tables.text import Levels
 
 LEAST_ROWS = 10
+_SPREAD_ROWS = 40
 _MOST_CATEGORIES = 10_000
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -59,9 +60,8 @@ def make_dataset(table: Table, rule: Holdout | None = None, fixed: list[Feature]
         labels = Levels(keys, keys, np.nan_to_num(target.labels, nan=-1).astype(np.int32))
     label_hashes = holdout.hash_rows([("", labels)])[labelled]
     chosen = holdout.choose_rule(row_hashes, list(columns), table.id_name)
-    rule = (
-        rule if rule and rule.columns == chosen.columns and (rule.rule == holdout.BY_ID) == bool(table.ids) else chosen
-    )
+    alike = rule is not None and list(map(fold, rule.columns)) == list(map(fold, chosen.columns))
+    rule = rule if rule and alike and (rule.rule == holdout.BY_ID) == bool(table.ids) else chosen
     ids = table.ids and Levels(table.ids.keys, table.ids.names, table.ids.codes[labelled])
     groups = holdout.group_hashes(rule, row_hashes, label_hashes, ids)
     ranks = np.lexsort((label_hashes, row_hashes, groups))
@@ -106,6 +106,7 @@ def summarise(values: Array) -> Summary:
     missing = 1 - len(present) / len(values)
     present = present if len(present) else np.zeros(1)
     deviation, median = float(present.std()), float(np.median(present))
+    away = np.abs(present[present != median] - median)
     return Summary(
         minimum=present.min(),
         maximum=present.max(),
@@ -113,6 +114,7 @@ def summarise(values: Array) -> Summary:
         deviation=deviation,
         typical=round(median, 2 - math.floor(math.log10(deviation))) if deviation else median,
         missing=missing,
+        spread=float(np.quantile(away, 0.95)) if len(away) >= _SPREAD_ROWS else None,
     )
 
 

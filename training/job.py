@@ -1,66 +1,107 @@
-"""One run of `denserve train`: from a file to a published version."""
+"""One run of `denserve train` or `retrain`: from a file to a published version."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from app.errors import InputError, plural, show_all
+from app.errors import InputError, LoadError, plural, show, show_all
 from app.extras import require_training
+from app.inference.model import Model
 from app.store.layout import Store, check_name
-from app.store.manifest import Cell, Manifest
 from training.dataset import Dataset, make_dataset
-from training.publishing import publish
+from training.judging import Evidence
+from training.publishing import Published, Rollout, publish
+from training.rollouts import first_loadable, live_model
 from training.spec import Spec
 from training.table import Table, describe_target, read_table
 from training.tables.options import FileOptions
+from training.tables.reader import TableFile
 from training.warm_start import Source, find_source
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Job:
     name: str
-    version: int
-    manifest: Manifest
+    path: Path
+    spec: Spec
+    options: FileOptions = field(default_factory=FileOptions)
+    rollout: Rollout = field(default_factory=Rollout)
+    test: Path | None = None
+    example: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Model
+    published: Published
     columns: list[tuple[str, str]]
-    notes: list[str]
-    example: list[Cell]
-    export_difference: float
+    notes: list[str] = field(default_factory=list)
+    export_difference: float | None = None  # None where an earlier version was found, and nothing was trained.
 
 
-def train(
-    store: Store,
-    name: str,
-    path: Path,
-    options: FileOptions,
-    spec: Spec,
-    say: Callable[[str], None],
-    example: bool = False,
-) -> Outcome:
-    check_name(name)
+def spec_to_inherit(store: Store, name: str) -> dict[str, Any]:
+    """The live version's spec, less its warm start. A model that was not trained here has none."""
+    store.require(name)
+    if (live := live_model(store, name)) is None:
+        raise InputError(f"{show(name)} has no live version that loads, so there is no spec to reuse: use train")
+    spec = live.manifest.training.spec if live.manifest.training else {}
+    return {key: value for key, value in spec.items() if key not in _WARM_START or "init_from" not in spec}
+
+
+_WARM_START = ("init_from", "freeze", "epochs")
+
+
+def train(store: Store, job: Job, say: Callable[[str], None]) -> Outcome:
+    check_name(job.name)
     require_training()
-    source = find_source(store, spec.init_from) if spec.init_from else None
-    if spec.freeze and source is None:
+    source = find_source(store, job.spec.init_from) if job.spec.init_from else None
+    if job.spec.freeze and source is None:
         raise InputError("--freeze needs --init-from")
-    table = read_table(path, options, spec, source.manifest if source else None)
+    live = live_model(store, job.name)
+    table = read_table(job.path, job.options, job.spec, source.manifest if source else live.manifest if live else None)
+    spec = table.spec
     if spec.threshold is not None and table.target.task != "binary":
         raise InputError(f"a threshold is for a binary target, and this one is {table.target.task}")
-    data = make_dataset(table) if source is None else _dataset_like(table, source)
+    if job.test is not None:  # A fault in it should not wait for the fit.
+        TableFile(job.test, job.options, [table.target.name]).require(table.target.name, "the target")
+    rule = live.manifest.training.holdout if live and live.manifest.training else None
+    data = make_dataset(table, rule) if source is None else _dataset_like(table, source)
     columns = describe_columns(table, data)
     for line in _reading_lines(table, data, columns):
         say(line)
+    evidence = Evidence(
+        table, data, job.test, job.options, table.target.name, spec.missing, {str(k): v for k, v in spec.floors.items()}
+    )
+    if (earlier := _made_before(store, job.name, data, spec)) is not None:
+        say(f"Version {earlier.version} was made from the same data and spec, so nothing is trained.")
+        return Outcome(earlier, publish(store, earlier, None, evidence, job.rollout), columns)
 
     # Imported only now, so that a fault in the table is reported without waiting for TensorFlow.
     from training.candidate import make_candidate
 
-    candidate = make_candidate(store, name, table, data, spec, source, say)
-    manifest = candidate.manifest.model_copy(update={"example": example or None})
-    version = publish(store, name, manifest, candidate.files)
+    candidate = make_candidate(store, job.name, table, data, spec, source, say)
+    manifest = candidate.manifest.model_copy(update={"example": job.example or None})
+    model = Model(job.name, 0, manifest, candidate.model.session)
+    published = publish(store, model, candidate.files, evidence, job.rollout)
     candidate.checkpoint.remove()
-    return Outcome(
-        name, version, manifest, columns, candidate.notes, candidate.model.typical_row(), candidate.export_difference
-    )
+    return Outcome(model, published, columns, candidate.notes, candidate.export_difference)
+
+
+def _made_before(store: Store, name: str, data: Dataset, spec: Spec) -> Model | None:
+    def is_same(version: int) -> bool:
+        try:
+            manifest = store.manifest(name, version)
+        except LoadError:
+            return False
+        if manifest is None or (training := manifest.training) is None:
+            return False
+        made = (training.data_hash, training.spec, manifest.classes, [feature.name for feature in manifest.features])
+        return made == (data.data_hash, spec.given(), data.classes, [feature.name for feature in data.features])
+
+    return first_loadable(store, name, filter(is_same, reversed(store.versions(name))))
 
 
 def _dataset_like(table: Table, source: Source) -> Dataset:

@@ -11,6 +11,7 @@ from app.errors import InputError, plural, show, show_all
 from app.inference.encoder import Warnings
 from app.inference.model import Model
 from app.inference.session import Array
+from app.store.manifest import unnamed
 from training.tables.options import FileOptions
 from training.tables.reader import TableFile
 from training.tables.values import ValueReader
@@ -27,9 +28,18 @@ class Batch:
 
 
 class ModelFile:
-    def __init__(self, path: Path, options: FileOptions, model: Model, target: str | None, missing: list[str]) -> None:
-        """`target` names the column of labels, where it is not the one that the model was trained on."""
-        self._model, training = model, model.manifest.training
+    def __init__(
+        self,
+        path: Path,
+        options: FileOptions,
+        model: Model,
+        target: str | None,
+        missing: list[str],
+        like: Model | None = None,
+    ) -> None:
+        """`target` names the labels, if not as in training. `like` is a version whose columns it is read by."""
+        self._model, model = model, like or model
+        training = model.manifest.training
         self._missing = [*missing, *(training.gap_words if training else ())]
         self.file = file = TableFile(path, options, model.encoder.names)
         self.names = list(file.names)  # As the output should show them.
@@ -37,7 +47,7 @@ class ModelFile:
         self._target = None if target is None else file.require(target, "the target")
         target = training.target if training else None
         if not file.has_header or (training is None and all(file.find(name) is None for name in model.encoder.names)):
-            self._name_by_position(training.columns if training else model.encoder.names, target)
+            self._name_by_position(training.columns if training else model.encoder.names, model.encoder.names, target)
         found = {name: file.find(name) for name in model.encoder.names}
         if lacking := [name for name, at in found.items() if at is None]:
             raise InputError(
@@ -45,10 +55,6 @@ class ModelFile:
             )
         self._columns = [at for at in found.values() if at is not None]
         self._target = file.find(target) if self._target is None and target is not None else self._target
-
-    @property
-    def labelled(self) -> bool:
-        return self._target is not None
 
     def batches(self) -> Iterator[Batch]:
         reader, first_row, encoder = None, 1, self._model.encoder
@@ -67,10 +73,10 @@ class ModelFile:
             yield Batch(table, np.ascontiguousarray(columns.T), labels, first_row, plain)
             first_row += table.num_rows
 
-    def _name_by_position(self, layout: list[str], target: str | None) -> None:
+    def _name_by_position(self, layout: list[str], features: list[str], target: str | None) -> None:
         """The training file's layout, with or without its target; or else the features alone, in order."""
-        file, features = self.file, self._model.encoder.names
-        if file.has_header and not all(name == f"x{index + 1}" for index, name in enumerate(features)):
+        file = self.file
+        if file.has_header and not unnamed(features):
             return
         own = [index for index in range(len(file.names)) if index != self._target]
         layouts = [layout, [name for name in layout if name != target], features]

@@ -1,18 +1,86 @@
-"""Adds a version to the store."""
+"""Puts a version through the gate and into the store, all under the store's lock.
 
-from app.store.deployment import Deployment
+The lock makes jobs take turns here, so each is judged against whatever is live by then.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from app.inference.model import Model
+from app.store.deployment import Action, Deployment
 from app.store.layout import Store
-from app.store.manifest import Manifest
 from app.store.writer import editing
+from training.gate import Check, Verdict
+from training.judging import Evidence, judge
+from training.rollouts import current_deployment
 
 
-def publish(store: Store, name: str, manifest: Manifest, files: dict[str, bytes]) -> int:
+@dataclass(frozen=True)
+class Rollout:
+    """Where a version goes if it passes."""
+
+    action: Literal["live", "held", "canary", "shadow"] = "live"
+    percent: float | None = None
+
+
+@dataclass(frozen=True)
+class Published:
+    version: int
+    state: Action
+    verdict: Verdict
+    changed: bool
+    live: int | None
+
+
+def publish(
+    store: Store, model: Model, files: dict[str, bytes] | None, evidence: Evidence | None, rollout: Rollout
+) -> Published:
+    """With no `files`, `model` is in the store already. With no `evidence`, only a first version goes live."""
+    name = model.name
     with editing(store) as writer:
-        deployment = store.deployment(name) or Deployment(live=next(iter(store.bare_versions(name)), None))
-        version = writer.next_version(name, deployment)
-        if not manifest.example:
+        before = current_deployment(store, name)
+        if files is not None:
+            model = Model(name, writer.next_version(name, before), model.manifest, model.session)
+        elif (state := _settled(before, model.version, rollout)) is not None:
+            verdict = Verdict([Check("same", True, f"the same data and spec made version {model.version}")])
+            return Published(model.version, state, verdict, False, before.live)
+        if evidence is None and before.live is not None:
+            verdict = Verdict([Check("rows", True, "it has no scores to compare with the live version's")])
+            rollout = Rollout("held")
+        else:
+            verdict = judge(store, before, model, evidence or Evidence())
+        after, state = _place(before, model.version, verdict, rollout)
+        last = before.last_event(model.version)
+        changed = last is None or (last.action, last.reason) != (state, verdict.reason)
+        if state == "live" and not model.manifest.example:
             writer.settle_default(name)
-        writer.record(name, deployment)
-        writer.add_version(name, version, manifest, files)
-        writer.record(name, deployment.with_live(version, "trained"))
-    return version
+        if files is not None:
+            # Recorded first, so that the new folder is never taken for live, nor answers after a refusal.
+            writer.record(name, before if verdict.passed else after)
+            writer.add_version(name, model.version, model.manifest, files)
+        if changed:
+            writer.record(name, after)
+    return Published(model.version, state, verdict, changed, after.live)
+
+
+def _settled(deployment: Deployment, version: int, rollout: Rollout) -> Action | None:
+    """Where a version is, if running its job again must leave it there. A person's rollback stands."""
+    last = deployment.last_event(version)
+    if version == deployment.live:
+        return "live"
+    if last is not None and last.action in ("rolled back", "ended"):
+        return last.action
+    percent = deployment.canary.percent if deployment.canary else None
+    if version == deployment.trial and rollout.action != "live" and rollout.percent == percent:
+        return "canary" if deployment.canary else "shadow"
+    return None
+
+
+def _place(deployment: Deployment, version: int, verdict: Verdict, rollout: Rollout) -> tuple[Deployment, Action]:
+    if not verdict.passed:
+        return deployment.with_refused(version, verdict.reason), "refused"
+    if rollout.action == "held":
+        return deployment.with_held(version, verdict.reason), "held"
+    if rollout.action == "live" or deployment.live is None:
+        return deployment.with_live(version, verdict.reason).model_copy(update={"best": verdict.best}), "live"
+    return deployment.with_trial(version, rollout.percent, verdict.reason), rollout.action

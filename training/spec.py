@@ -12,6 +12,7 @@ from app.store.manifest import Task
 from training.network import Activation
 
 ColumnType = Literal["number", "category", "boolean", "date"]
+Score = Literal["auc", "accuracy", "precision", "recall", "f1", "log_loss", "rmse", "mae", "r2"]
 Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
 
 
@@ -61,6 +62,8 @@ class Spec(_Strict):
     patience: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0, lt=2**31)
     threshold: Annotated[float | str, BeforeValidator(_threshold)] | None = None
+
+    floors: dict[Score, float] = {}
 
     init_from: str | None = None
     freeze: bool = False

@@ -28,6 +28,7 @@ class Table:
     id_name: str | None
     ids: Levels | None
     notes: list[str]
+    spec: Spec  # With each column under its name, so that it holds for a file in another order.
 
 
 def read_table(path: Path, options: FileOptions, spec: Spec, like: Manifest | None) -> Table:
@@ -54,6 +55,7 @@ def read_table(path: Path, options: FileOptions, spec: Spec, like: Manifest | No
     kept = {at: feature for feature in earlier if (at := file.find(feature.name)) is not None}
 
     columns, reader = _load(file, spec)
+    reader.missing |= set(like.training.gap_words if like and like.training else ())
     target = _target(file.names[target_at], columns[target_at], reader, spec, like)
     ids = None if id_at is None else Levels.of(columns[id_at])
     candidates = [at for at in range(len(columns)) if at not in (target_at, id_at, *dropped)]
@@ -88,7 +90,13 @@ def read_table(path: Path, options: FileOptions, spec: Spec, like: Manifest | No
     if file.dialect and file.dialect.titles:
         notes.append(f"Skipped {plural(file.dialect.titles, 'row')} above the table.")
     names = [name for at, name in enumerate(file.names) if at not in phantom or at < len(file.names) - len(phantom)]
-    return Table(names, features, left_out, target, None if id_at is None else file.names[id_at], ids, notes)
+    id_name = None if id_at is None else file.names[id_at]
+    named = {
+        "drop": sorted(file.names[at] for at in dropped),
+        "types": {file.names[at]: types[at] for at in sorted(types)},
+    }
+    spec = spec.model_copy(update={"target": target.name, "id": id_name} | named)
+    return Table(names, features, left_out, target, id_name, ids, notes, spec)
 
 
 def _load(file: TableFile, spec: Spec) -> tuple[list[Any], ValueReader]:

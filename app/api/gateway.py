@@ -12,8 +12,9 @@ from app.api.replies import JSON, Reply, error_reply
 from app.errors import TooLargeError
 from app.inference.batcher import Batcher
 from app.inference.model import Model, Result
-from app.inference.registry import Registry
+from app.inference.registry import Pinned, Registry
 from app.inference.session import Array
+from app.inference.trial import Trial
 from app.settings import Settings
 
 # A larger body is decoded on a thread, so that other callers are answered meanwhile.
@@ -23,10 +24,11 @@ LOOP_BYTES = 4 << 20
 class Exchange:
     """One request on its way through a batcher. Its transport sets `abandoned` if the caller goes."""
 
-    __slots__ = ("abandoned", "call", "model", "rows", "send")
+    __slots__ = ("abandoned", "call", "model", "rows", "send", "trial")
     call: PredictCall
     model: Model
     rows: Array
+    trial: Trial | None
 
     def __init__(self, send: Callable[[Reply], None]) -> None:
         self.send = send
@@ -41,6 +43,8 @@ class Exchange:
             self.fail(error)
         else:
             self.send((200, JSON, body))
+            if self.trial is not None and self.trial.live is self.model:
+                self.trial.offer(self.call.rows, result.values[start:stop])
 
     def fail(self, error: Exception) -> None:
         self.send(error_reply(error))
@@ -68,7 +72,7 @@ class Gateway:
             return exchange
         try:
             exchange.call = call = PredictCall(body, self._settings.max_rows)
-            batcher = self._registry.find(call.model, call.version)
+            batcher = self._find(exchange, call)
             if type(batcher) is not Batcher:
                 self._later(exchange, body, call)
                 return exchange
@@ -80,6 +84,11 @@ class Gateway:
             batcher.submit(exchange)
         return exchange
 
+    def _find(self, exchange: Exchange, call: PredictCall) -> Batcher | Pinned:
+        entry = self._registry.catalog.entry(call.model)
+        exchange.trial = entry.trial
+        return self._registry.choose(entry, call.version)
+
     def _later(self, exchange: Exchange, body: bytes, call: PredictCall | None) -> None:
         task = asyncio.create_task(self._handle_slowly(exchange, body, call))
         self._tasks.add(task)
@@ -89,7 +98,7 @@ class Gateway:
         """The same steps, for a large body or a version that must first be loaded."""
         try:
             exchange.call = call = call or await asyncio.to_thread(PredictCall, body, self._settings.max_rows)
-            found = self._registry.find(call.model, call.version)
+            found = self._find(exchange, call)
             batcher = found if isinstance(found, Batcher) else await asyncio.shield(found)
             exchange.model = batcher.model
             exchange.rows = await asyncio.to_thread(call.rows, batcher.model)

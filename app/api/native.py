@@ -49,12 +49,12 @@ class PredictCall:
             raise InputError(f'"threshold" must be a number from 0 to 1, got {show(threshold)}', "invalid_field")
 
     def rows(self, model: Model) -> Array:
+        """Any thread may call this, and again for another version."""
         if self.threshold is not None and model.decider.task != "binary":
             raise InputError(
                 f'"threshold" is for binary models, and {show(model.name)} is {model.decider.task}', "invalid_field"
             )
         encoder, instances, body = model.encoder, self._instances, self._body
-        self._instances, self._body = None, b""
         if type(instances) is np.ndarray:
             if instances.shape[1] != encoder.width:
                 raise encoder.misfit(instances[0].tolist(), 1)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from app.api import asgi
 from app.api.replies import Reply
-from app.api.schemas import ErrorReply, Failure, Health, ModelInfo, ModelList, PredictReply, PredictRequest
+from app.api.schemas import ErrorReply, Failure, Health, ModelInfo, ModelList, PredictReply, PredictRequest, TrialInfo
 from app.errors import UnavailableError, show_all
 from app.inference.catalog import Entry
 from app.inference.registry import Registry
@@ -92,6 +92,7 @@ def _describe(entry: Entry) -> ModelInfo:
         version=version,
         live=entry.deployment.live if entry.deployment else version,
         versions=entry.versions,
+        refused=entry.deployment.refused if entry.deployment else [],
         failures=[Failure(version=failed, error=cause) for failed, cause in entry.failures.items()],
     )
     if entry.live is not None:
@@ -101,4 +102,17 @@ def _describe(entry: Entry) -> ModelInfo:
         info.features, info.feature_details = model.encoder.names, manifest.features
         if manifest.training is not None:
             info.scores, info.baseline = manifest.training.scores, manifest.training.baseline
+    if (trial := entry.trial) is not None:
+        rows = trial.rows
+        compared = TrialInfo(
+            version=trial.batcher.model.version,
+            percent=trial.percent,
+            rows=rows,
+            agreement=min(1, trial.agreed / rows) if rows else None,
+            mean_difference=trial.total_difference / rows if rows else None,
+            max_difference=trial.max_difference if rows else None,
+            dropped_rows=trial.dropped_rows,
+            failed_rows=trial.failed_rows,
+        )
+        info.canary, info.shadow = (compared, None) if trial.percent else (None, compared)
     return info

@@ -42,11 +42,27 @@ class Failure(BaseModel):
     error: str
 
 
+class TrialInfo(BaseModel):
+    """A canary or shadow, and how it compares on copies of the requests that the live version answered."""
+
+    version: int
+    percent: float | None
+    rows: int
+    agreement: float | None = Field(description="The share of rows with the same decision; for regression, within 1%.")
+    mean_difference: float | None = Field(description="Of the probability, or of the value for regression.")
+    max_difference: float | None
+    dropped_rows: int = Field(description="Not compared, because of load.")
+    failed_rows: int = Field(description="Answered by the live version, and refused by this one.")
+
+
 class ModelInfo(BaseModel):
     name: str
     version: int | None = Field(description="The version that answers now.")
     live: int | None = Field(description="The version that should: it differs only where that one failed to load.")
     versions: list[int]
+    refused: list[int]
+    canary: TrialInfo | None = None
+    shadow: TrialInfo | None = None
     device: str | None = None
     task: Task | None = None
     features: list[str] | None = None

@@ -16,7 +16,7 @@ from app.api.gateway import Gateway
 from app.api.guard import Guard
 from app.api.replies import error_body, error_reply
 from app.cpus import usable_cpus
-from app.errors import DenserveError, show, show_all
+from app.errors import DenserveError, show
 from app.inference.device import choose_device
 from app.inference.registry import Registry
 from app.settings import Settings
@@ -77,13 +77,12 @@ class Service(FastAPI):
         if store.packaged:
             logger.warning("no store was named and there is no ./models, so the packaged examples are served")
         device = choose_device(settings.device, threads=max(1, usable_cpus() // settings.workers))
+        logger.info("the device is %s (%s)", device.name, device.reason)
         self.registry = Registry(store, device)
         await self.registry.start(settings.require)
         self.gateway = Gateway(settings, self.registry, self._guard)
         # Instrumentation libraries add their middleware by replacing the method that builds the stack.
         self.direct = len(self.user_middleware) == 1 and "build_middleware_stack" not in vars(self)
-        serving = [name for name, entry in self.registry.catalog.entries.items() if entry.live]
-        logger.info("serving %s on %s (%s)", show_all(serving) or "no model yet", device.name, device.reason)
         try:
             yield
         finally:

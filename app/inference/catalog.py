@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from app.errors import InputError, UnavailableError, show, show_all
 from app.inference.batcher import Batcher
+from app.inference.trial import Trial
 from app.store.deployment import Deployment
 from app.store.layout import no_such_model
 
@@ -16,6 +17,7 @@ class Entry:
     versions: list[int] = field(default_factory=list)
     deployment: Deployment | None = None
     live: Batcher | None = None
+    trial: Trial | None = None
     # Why a version does not load, or, under None, what is wrong with the model's folder or record.
     failures: dict[int | None, str] = field(default_factory=dict)
 
@@ -41,3 +43,12 @@ class Catalog:
             return self.entries[name]
         except KeyError:
             raise no_such_model(name, list(self.entries)) from None
+
+
+def versions_to_try(deployment: Deployment | None, bare: list[int], serving: int | None) -> list[int]:
+    """The first of these that loads is served: the one that should be, the one that is, then the last good ones."""
+    current = [] if serving is None else [serving]
+    if deployment is None:
+        return list(dict.fromkeys([*bare, *current]))
+    wanted = deployment.candidates
+    return list(dict.fromkeys([*wanted[:1], *current, *wanted[1:]])) if wanted else []

@@ -60,6 +60,8 @@ def load_named(store: Store, name: str, version: int | None, device: Device) -> 
     if version is None:
         return load_live(store, name, device)
     store.require(name, version)
+    if deployment := store.deployment(name):
+        deployment.check_answers(name, version)
     return load_version(store, name, version, device)
 
 

@@ -1,47 +1,172 @@
-"""Builds a catalog from the store. It reads files and loads models, so it runs off the loop."""
+"""Builds the next catalog from the store and the current one. It reads files and loads models, off the loop."""
 
 import asyncio
 import logging
-from dataclasses import replace
+import os
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from app.errors import LoadError, show
 from app.inference.batcher import Batcher
-from app.inference.catalog import Catalog, Entry
+from app.inference.catalog import Catalog, Entry, versions_to_try
 from app.inference.device import Device
 from app.inference.loading import load_version
-from app.store.layout import Store, implied_default
+from app.inference.trial import Trial
+from app.store.compatibility import changes
+from app.store.deployment import Deployment
+from app.store.layout import DEPLOYMENT, GRAPH, MANIFEST, Store
 
 logger = logging.getLogger("denserve")
 
+# A failure is tried again as soon as its files change, and after this long in case the cause lay elsewhere.
+RETRY_SECONDS = 10
+# A model is dropped only after this many scans without it, since a store that is vanishing loses its models one by one.
+_SCANS_TO_DROP = 3
+
+Stamp = tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class _Load:
+    stamps: tuple[Stamp, Stamp]
+    batcher: Batcher | None  # After a failure, what was loaded from these files while they were still good.
+    failure: str | None
+    time: float
+
 
 class Reconciler:
+    """One thread at a time calls `next`. `load` keeps no state, so any thread may call it."""
+
     def __init__(self, store: Store, device: Device, loop: asyncio.AbstractEventLoop) -> None:
         self._store, self._device, self._loop = store, device, loop
+        self._loads: dict[tuple[str, int], _Load] = {}
+        self._records: dict[str, tuple[Stamp, Deployment | None]] = {}
+        self._absences: dict[str, int] = {}
 
-    def next(self) -> Catalog:
-        entries = {name: self._entry(name) for name in self._store.names() if self._store.versions(name)}
-        catalog = Catalog(entries)
-        try:
-            default = self._store.recorded_default()
-        except LoadError as error:
-            return replace(catalog, failure=str(error))
-        examples = {name: bool(entry.live and entry.live.model.manifest.example) for name, entry in entries.items()}
-        return replace(catalog, default=default or implied_default(examples))
+    def next(self, current: Catalog) -> Catalog:
+        catalog = self._scan(current)
+        _log_changes(current, catalog)
+        return catalog
 
     def load(self, name: str, version: int) -> Batcher:
-        return Batcher(load_version(self._store, name, version, self._device), self._loop)
-
-    def _entry(self, name: str) -> Entry:
-        entry = Entry(name, self._store.versions(name))
         try:
-            deployment = self._store.deployment(name)
+            return Batcher(load_version(self._store, name, version, self._device), self._loop)
+        except LoadError:
+            raise
+        except Exception as error:  # Whatever a damaged version does, it must harm no other.
+            logger.exception("model %s version %d failed unexpectedly", show(name), version)
+            raise LoadError(f"it failed unexpectedly with {type(error).__name__}; the log has the cause") from None
+
+    def _scan(self, current: Catalog) -> Catalog:
+        try:
+            names = self._store.names()
+        except OSError as error:
+            return replace(current, failure=f"the store cannot be read: {error.strerror}")
+        found = (self._entry(current.entries.get(name) or Entry(name)) for name in names)
+        entries = {entry.name: entry for entry in found if entry is not None}
+        if current.entries and not entries:
+            return replace(current, failure="the store is empty: its volume may have gone")
+        self._absences = {name: self._absences.get(name, 0) + 1 for name in current.entries.keys() - entries.keys()}
+        entries |= {name: current.entries[name] for name, scans in self._absences.items() if scans < _SCANS_TO_DROP}
+        self._loads = {key: load for key, load in self._loads.items() if _in_use(entries.get(key[0]), key[1])}
+        self._records = {name: record for name, record in self._records.items() if name in entries}
+        try:
+            default = self._store.recorded_default() or self._store.implied_default(
+                [name for name, entry in entries.items() if not entry.deployment or entry.deployment.live is not None]
+            )
         except LoadError as error:
-            return replace(entry, failures={None: str(error)})
+            return Catalog(entries, current.default, str(error))
+        return Catalog(entries, default)
+
+    def _entry(self, old: Entry) -> Entry | None:
+        """None where the model has no version."""
+        name = old.name
+        try:
+            # In this order: a command records a refusal before it adds the version that it refused.
+            if not (versions := self._store.versions(name)):
+                return None
+            deployment = self._deployment(name)
+            if deployment is None and old.deployment is not None:
+                raise LoadError(f"{DEPLOYMENT} has gone")
+            bare = [] if deployment else self._store.bare_versions(name)
+        except (LoadError, OSError) as error:
+            cause = f"its folder cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
+            return replace(old, failures=old.failures | {None: cause})
+
         failures: dict[int | None, str] = {}
-        for version in deployment.candidates if deployment else self._store.bare_versions(name):
+        wanted = versions_to_try(deployment, bare, old.live.model.version if old.live else None)
+        live = next(filter(None, (self._obtain(name, version, failures) for version in wanted)), None)
+        trial = self._trial(old, deployment, live, failures) if deployment and live else None
+        entry = Entry(name, versions, deployment, live, trial, failures)
+        return old if entry == old else entry
+
+    def _trial(
+        self, old: Entry, deployment: Deployment, live: Batcher, failures: dict[int | None, str]
+    ) -> Trial | None:
+        if deployment.trial is None or (batcher := self._obtain(old.name, deployment.trial, failures)) is None:
+            return None
+        percent = deployment.canary.percent if deployment.canary else None
+        if old.trial and (old.trial.batcher, old.trial.live, old.trial.percent) == (batcher, live.model, percent):
+            return old.trial
+        if differences := changes(live.model.manifest, batcher.model.manifest):
+            failures[deployment.trial] = f"it cannot be tried beside version {live.model.version}: {differences[0]}"
+            return None
+        return Trial(batcher, live.model, percent)
+
+    def _deployment(self, name: str) -> Deployment | None:
+        stamp = _stamp(self._store.folder(name) / DEPLOYMENT)
+        if stamp is None or name not in self._records or self._records[name][0] != stamp:
+            self._records[name] = stamp, self._store.deployment(name)
+        return self._records[name][1]
+
+    def _obtain(self, name: str, version: int, failures: dict[int | None, str]) -> Batcher | None:
+        folder = self._store.folder(name, version)
+        stamps, now = (_stamp(folder / GRAPH), _stamp(folder / MANIFEST)), time.monotonic()
+        load = self._loads.get((name, version))
+        if load is None or load.stamps != stamps or (load.failure and now - load.time > RETRY_SECONDS):
             try:
-                return replace(entry, deployment=deployment, live=self.load(name, version), failures=failures)
+                if load and load.batcher and load.batcher.model.manifest.checksum and stamps[1] is None:
+                    raise LoadError(f"{MANIFEST} has gone")
+                load = _Load(stamps, self.load(name, version), None, now)
             except LoadError as error:
-                logger.error("model %s version %d does not load: %s", show(name), version, error)
-                failures[version] = str(error)
-        return replace(entry, deployment=deployment, failures=failures)
+                load = _Load(stamps, load.batcher if load else None, str(error), now)
+            self._loads[name, version] = load
+        if load.failure:
+            failures[version] = load.failure
+        return load.batcher
+
+
+def _in_use(entry: Entry | None, version: int) -> bool:
+    if entry is None:
+        return False
+    batchers = (entry.live, entry.trial and entry.trial.batcher)
+    return version in entry.failures or any(isinstance(b, Batcher) and b.model.version == version for b in batchers)
+
+
+def _stamp(path: Path) -> Stamp:
+    """Changes when the file does. The file is opened because that makes a network volume look again."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return None
+    try:
+        status = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _log_changes(before: Catalog, after: Catalog) -> None:
+    if after.failure != before.failure:
+        logger.log(logging.ERROR if after.failure else logging.INFO, after.failure or "the store can be read again")
+    for name in before.entries.keys() - after.entries.keys():
+        logger.info("model %s has left the store, and is no longer served", show(name))
+    for name, entry in after.entries.items():
+        old = before.entries.get(name) or Entry(name)
+        for version, cause in entry.failures.items() - old.failures.items():
+            logger.error("model %s%s: %s", show(name), "" if version is None else f" version {version}", cause)
+        if entry.live and (entry.live is not old.live or entry.failures.keys() != old.failures.keys()):
+            model, wanted = entry.live.model, entry.deployment.live if entry.deployment else None
+            instead = "" if wanted in (None, model.version) else f", the last good one, in place of version {wanted}"
+            logger.info("model %s serves version %d on %s%s", show(name), model.version, model.session.device, instead)

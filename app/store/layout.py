@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from app.errors import InputError, NotFoundError, show, show_all
+from app.errors import InputError, LoadError, NotFoundError, show, show_all
 from app.store.deployment import Deployment, StoreRecord
 from app.store.manifest import Manifest
 
@@ -92,12 +92,30 @@ class Store:
         record = StoreRecord.read(self.root / STORE_RECORD)
         return record.default if record else None
 
+    def implied_default(self, names: list[str]) -> str | None:
+        """With no record: the only model, or `coffee` among nothing but examples. `names` have a live version."""
+        if len(names) == 1:
+            return names[0]
+        return "coffee" if "coffee" in names and all(map(self.is_example, names)) else None
 
-def implied_default(is_example: dict[str, bool]) -> str | None:
-    """The default model of a store with no record of one."""
-    if len(is_example) == 1:
-        return next(iter(is_example))
-    return "coffee" if "coffee" in is_example and all(is_example.values()) else None
+    def live_names(self) -> list[str]:
+        """The models that have a live version, or may have: a record that cannot be read counts."""
+
+        def has_live(name: str) -> bool:
+            try:
+                deployment = self.deployment(name)
+            except LoadError:
+                return True
+            return deployment is None or deployment.live is not None
+
+        return [name for name in self.names() if self.versions(name) and has_live(name)]
+
+    def is_example(self, name: str) -> bool:
+        try:
+            manifest = self.manifest(name, 1)
+        except LoadError:
+            return False
+        return bool(manifest and manifest.example)
 
 
 def no_such_model(name: str, names: list[str]) -> NotFoundError:

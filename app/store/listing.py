@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from app.errors import LoadError
 from app.store.deployment import Deployment
-from app.store.layout import Store, implied_default
+from app.store.layout import Store
 from app.store.manifest import Scores, Task
 
 
@@ -12,7 +12,6 @@ class VersionListing(BaseModel):
     version: int
     task: Task | None = None
     created: str | None = None
-    example: bool = False
     scores: Scores | None = None
     error: str | None = None
 
@@ -32,7 +31,7 @@ class StoreListing(BaseModel):
 
 def list_store(store: Store) -> StoreListing:
     models = [model for name in store.names() if (model := _model(store, name)).versions]
-    default = store.recorded_default() or implied_default({m.name: m.versions[-1].example for m in models})
+    default = store.recorded_default() or store.implied_default(store.live_names())
     return StoreListing(default=default, models=models)
 
 
@@ -57,6 +56,5 @@ def _version(store: Store, name: str, version: int) -> VersionListing:
         version=version,
         task=manifest.task,
         created=manifest.created,
-        example=bool(manifest.example),
         scores=manifest.training.scores if manifest.training else None,
     )

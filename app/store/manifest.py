@@ -23,6 +23,7 @@ class Summary(Part):
     deviation: float
     typical: float
     missing: float = Field(description="The share of rows with a gap.")
+    spread: float | None = Field(None, description="95% of the values that are not the median lie this near to it.")
 
 
 class Feature(Part):
@@ -30,6 +31,15 @@ class Feature(Part):
     kind: Kind = "number"
     categories: list[str] | None = None
     summary: Summary | None = Field(None, description="Only for a model trained here; such a model fills gaps.")
+
+
+def unnamed(features: list[str]) -> bool:
+    """Whether these are the names given to features that came with none."""
+    return features == placeholder_names(len(features))
+
+
+def placeholder_names(count: int) -> list[str]:
+    return [f"x{index + 1}" for index in range(count)]
 
 
 class Samples(Part):
@@ -60,6 +70,7 @@ class Training(Part):
     held_out_rows: int
     scores: Scores
     baseline: Scores
+    beats_baseline: bool = False
     prior: list[float] = Field(description="The trivial baseline's answer: class shares, or the target's mean.")
 
 

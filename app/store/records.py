@@ -35,7 +35,7 @@ class Record(Part):
             raise LoadError(f"{path.name} is damaged: {first_problem(error)}") from None
 
     def write(self, path: Path) -> None:
-        write_whole(path, self.model_dump_json(indent=1, exclude_none=True).encode() + b"\n")
+        write_whole(path, self.model_dump_json(indent=1).encode() + b"\n")
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from app.errors import LoadError
 from app.store.deployment import Deployment, StoreRecord
-from app.store.layout import DEPLOYMENT, MANIFEST, STORE_RECORD, Store, implied_default
+from app.store.layout import DEPLOYMENT, MANIFEST, STORE_RECORD, Store
 from app.store.manifest import Manifest
 from app.store.records import share, sync_folder, write_whole
 
@@ -42,7 +41,9 @@ class Writer:
 
     def next_version(self, name: str, deployment: Deployment) -> int:
         """A number is never used twice, even after its folder is gone."""
-        return 1 + max([0, *self.store.versions(name), *(event.version for event in deployment.history)])
+        return 1 + max(
+            [0, *self.store.versions(name), *deployment.refused, *(event.version for event in deployment.history)]
+        )
 
     def record(self, name: str, deployment: Deployment) -> None:
         _make_folder(self.store.folder(name))
@@ -67,16 +68,12 @@ class Writer:
         """Record the default as a user's model is published, so that callers who name none keep their model."""
         if (self.store.root / STORE_RECORD).exists():
             return
-        is_example = {name: self._is_example(name) for name in self.store.names() if self.store.versions(name)}
-        current = implied_default(is_example)
-        self.set_default(current if current and not is_example[current] else published)
+        current = self.store.implied_default(self.store.live_names())
+        self.set_default(current if current and not self.store.is_example(current) else published)
 
-    def _is_example(self, name: str) -> bool:
-        try:
-            manifest = self.store.manifest(name, self.store.versions(name)[-1])
-        except LoadError:
-            return False
-        return bool(manifest and manifest.example)
+    def remove_version(self, name: str, version: int) -> None:
+        doomed = self.store.folder(name, version).rename(self.store.root / f"{_STAGING}{name}-{version}")
+        doomed.unlink() if doomed.is_symlink() else shutil.rmtree(doomed)
 
     @contextmanager
     def _staging(self) -> Iterator[Path]:

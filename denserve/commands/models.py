@@ -5,6 +5,7 @@ from app.store.listing import ModelListing, list_store
 from denserve.options import add_store_options
 from denserve.output import figure, report, table
 
+_EVENTS = 10  # --json has them all.
 _HEADLINE = ("auc", "accuracy", "log_loss", "rmse", "r2")
 
 
@@ -26,7 +27,19 @@ def _describe(model: ModelListing) -> list[str]:
     for version in model.versions:
         scores = version.scores or {}
         headline = ", ".join(f"{name} {figure(scores[name])}" for name in _HEADLINE if name in scores)
-        state = "live" if version.version == model.live else ""
+        state = _state(model, version.version)
         kind = version.task or ("" if version.error else "bare model.onnx")
         rows.append([str(version.version), state, kind, version.created or "", version.error or headline])
-    return table(rows, "  ") + ([f"  {model.error}"] if model.error else [])
+    events = model.deployment.history[-_EVENTS:] if model.deployment else []
+    history = [[event.time, str(event.version), event.action, event.reason] for event in events]
+    lines = table(rows, "  ") + (["  History:", *table(history, "    ")] if history else [])
+    return lines + ([f"  {model.error}"] if model.error else [])
+
+
+def _state(model: ModelListing, version: int) -> str:
+    deployment = model.deployment
+    if version == model.live or deployment is None:
+        return "live" if version == model.live else ""
+    if version == deployment.trial:
+        return f"canary {deployment.canary.percent:g}%" if deployment.canary else "shadow"
+    return "refused" if version in deployment.refused else ""

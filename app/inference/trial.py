@@ -1,0 +1,88 @@
+"""A canary or shadow version, compared with the live one on copies of its traffic, off the callers' path."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from app.errors import DenserveError
+from app.inference.batcher import Batcher
+from app.inference.model import Model
+from app.inference.session import Array
+
+logger = logging.getLogger("denserve")
+
+# Copies beyond these are dropped.
+_MOST_COPIES, _MOST_VALUES = 512, 1_000_000
+# After comparing, the thread rests this many times as long, so that it takes a tenth of a core at most.
+_REST = 9
+_GATHER_SECONDS = 0.02
+# Regression answers agree within this share of the live one.
+_AGREEMENT = 0.01
+
+Copy = tuple[Callable[[Model], Array], Array, int]
+
+
+class Trial:
+    """The loop's thread calls `offer`. The trial's own thread does all the rest."""
+
+    def __init__(self, batcher: Batcher, live: Model, percent: float | None) -> None:
+        self.batcher, self.live, self.percent = batcher, live, percent
+        self.share = (percent or 0) / 100
+        self.rows = self.agreed = self.dropped_rows = self.failed_rows = 0
+        self.total_difference = self.max_difference = 0.0
+        self._copies: deque[Copy] = deque()
+        self._offered = self._taken = 0
+        self._thread = ThreadPoolExecutor(1, "denserve-trial")
+        self._scheduled = False
+
+    def offer(self, rows_for: Callable[[Model], Array], values: Array) -> None:
+        """`rows_for` encodes the caller's rows afresh, since each version has its own category codes."""
+        size = len(values) * self.live.encoder.width
+        if len(self._copies) >= _MOST_COPIES or self._offered - self._taken + size > _MOST_VALUES:
+            self.dropped_rows += len(values)
+            return
+        self._offered += size
+        self._copies.append((rows_for, values, size))
+        if not self._scheduled:
+            self._scheduled = True
+            self._thread.submit(self._work)
+
+    def _work(self) -> None:
+        time.sleep(_GATHER_SECONDS)
+        self._scheduled = False
+        started = time.thread_time()
+        copies = [self._copies.popleft() for _ in range(len(self._copies))]
+        try:
+            self._compare(copies)
+        except Exception:
+            logger.exception("a trial version could not be compared with the live one")
+        self._taken += sum(size for _, _, size in copies)
+        time.sleep(min(2, _REST * (time.thread_time() - started)))
+
+    def _compare(self, copies: list[Copy]) -> None:
+        if not copies:
+            return
+        model = self.batcher.model
+        try:
+            ours = model.predict(np.concatenate([rows_for(model) for rows_for, _, _ in copies])).values
+        except DenserveError:
+            if len(copies) == 1:
+                self.failed_rows += len(copies[0][1])
+            else:
+                self._compare(copies[::2])
+                self._compare(copies[1::2])
+            return
+        theirs = np.concatenate([values for _, values, _ in copies])
+        gaps = np.abs(ours.astype(np.float64) - theirs).reshape(len(ours), -1)
+        if model.decider.classes is None:
+            same = (gaps <= _AGREEMENT * np.abs(theirs).reshape(gaps.shape)).all(axis=1)
+        else:
+            same = model.decider.picks(ours) == self.live.decider.picks(theirs)
+        self.agreed += int(same.sum())
+        self.total_difference += float(gaps.max(axis=1).sum())
+        self.max_difference = max(self.max_difference, float(gaps.max()))
+        self.rows += len(ours)
