@@ -8,8 +8,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 serve: $(VENV)/.serve
 	$(BIN)/denserve serve $(ARGS)
 
-test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+test: $(VENV)/.dev $(VENV)/kserve/.ready
+	KSERVE_PYTHON=$(abspath $(VENV))/kserve/bin/python $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -30,5 +30,11 @@ $(VENV)/.serve: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[train,dev]'
 	touch $@ $(VENV)/.serve
+
+# KServe's client, for the tests. It pins older libraries than ours, so it gets an environment of its own.
+$(VENV)/kserve/.ready: | $(BIN)/python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile kserve==0.21.0
+	touch $@
 
 include benchmarks/targets.mk deploy/targets.mk

@@ -8,6 +8,7 @@ COMMANDS = {
     "serve": "serve the store over HTTP",
     "train": "train a model on a table, and publish it",
     "retrain": "train a model again on new data, and put it live if it passes the gate",
+    "import": "publish a Keras, ONNX or weights file",
     "predict": "score a file",
     "models": "list models, versions and scores",
     "promote": "make a version live, or try it as a canary or shadow",

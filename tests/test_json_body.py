@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.api.json_body import read_object
+from app.api.json_body import read_object, read_rows
 
 numbers = st.integers(-(2**53), 2**53) | st.floats(allow_nan=False, allow_infinity=False)
 nested = st.recursive(numbers, lambda inner: st.lists(inner, max_size=3), max_leaves=6)
@@ -22,7 +22,7 @@ layouts = st.sampled_from([None, 0, 60])
 
 
 def decoded(fields, indent):
-    found = read_object(json.dumps(fields, indent=indent).encode(), "instances", 1000)
+    found = read_object(json.dumps(fields, indent=indent).encode(), ["instances"], read_rows, 1000)
     return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in found.items()}
 
 
@@ -41,5 +41,7 @@ def test_a_matrix_with_one_value_moved_or_wrapped_is_not_flattened(rows, data, i
 
 @given(matrices, layouts)
 def test_a_plain_matrix_takes_the_fast_way(rows, indent):
-    found = read_object(json.dumps({"model": "m", "instances": rows}, indent=indent).encode(), "instances", 1000)
+    found = read_object(
+        json.dumps({"model": "m", "instances": rows}, indent=indent).encode(), ["instances"], read_rows, 1000
+    )
     assert isinstance(found["instances"], np.ndarray)

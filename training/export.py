@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from app.errors import DenserveError
+from app.errors import DenserveError, InputError
 from app.inference.loading import NEEDS_MANIFEST
 from app.inference.model import Model
 from app.inference.samples import made_up_rows
 from app.inference.session import Array
 from app.store.manifest import Feature, Samples, Task
-from training.graph_writer import GraphWriter
-from training.network import Dense
+from training.graph_writer import INPUT, GraphWriter
+from training.network import Dense, Layer
 from training.preparation import Preparation
 
 TOLERANCE = 1e-5
@@ -33,7 +33,7 @@ def export(preparation: Preparation, layers: list[Dense], task: Task, features: 
     graph = GraphWriter(len(preparation.centre))
     tensor = preparation.write(graph)
     for layer in layers:
-        tensor = graph.dense(tensor, layer, last=layer is layers[-1])
+        tensor = graph.layer(tensor, layer, last=layer is layers[-1])
     if task == "regression":
         tensor = graph.add("Mul", graph.cast(tensor, np.float64), np.float64(preparation.target_scale))
         tensor = graph.add("Add", tensor, np.float64(preparation.target_centre))
@@ -43,10 +43,20 @@ def export(preparation: Preparation, layers: list[Dense], task: Task, features: 
     return graph.finish(tensor, output_name(task), len(layers[-1].bias), dtype, metadata)
 
 
+def export_layers(layers: list[Layer], width: int, input_name: str | None, output: str | None) -> bytes:
+    """A network from elsewhere, which takes float32 as it did there."""
+    graph = GraphWriter(width, np.float32, tensor := input_name or INPUT)
+    for layer in layers:
+        tensor = graph.layer(tensor, layer, last=layer is layers[-1])
+        width = len(layer.bias) if isinstance(layer, Dense) else width
+    return graph.finish(tensor, output or "output", width, np.float32)
+
+
 def check_export(model: Model, rows: Array, reference: Callable[[Array], Array], scale: float) -> float:
     """The largest difference from `reference`, over `scale`, on real and made-up rows at several batch sizes."""
-    made_up = model.encoder.encode(made_up_rows(model.encoder, 64), {})
-    rows = np.concatenate([rows[:32], made_up, rows[32 : max(CHECKED_BATCHES) - 64]])
+    if model.manifest.training is not None:
+        made_up = model.encoder.encode(made_up_rows(model.encoder, 64), {})
+        rows = np.concatenate([rows[:32], made_up, rows[32 : max(CHECKED_BATCHES) - 64]])
     expected = reference(rows)
     worst = 0.0
     for size in CHECKED_BATCHES:
@@ -62,7 +72,16 @@ def check_export(model: Model, rows: Array, reference: Callable[[Array], Array],
     return worst
 
 
-def record_samples(model: Model, scale: float) -> Samples:
+def record_samples(model: Model, scale: float | None) -> Samples | None:
+    """With no `scale`, the answers' own size is used. None for a foreign graph that made-up rows cannot pin down."""
     rows = made_up_rows(model.encoder, 4)
-    values = model.answer(rows).values.reshape(len(rows), -1).tolist()
-    return Samples(rows=rows, values=values, tolerance=_SAMPLE_TOLERANCE * scale)
+    try:
+        values, again = (model.answer(rows).values.reshape(len(rows), -1) for _ in range(2))
+    except InputError:
+        if model.manifest.training is not None:
+            raise
+        return None
+    if values.dtype.kind == "O" or not np.array_equal(values, again):
+        return None
+    scale = scale or (1.0 if model.manifest.classes else float(np.abs(values.astype(np.float64)).max()))
+    return Samples(rows=rows, values=values.astype(np.float64).tolist(), tolerance=_SAMPLE_TOLERANCE * scale)

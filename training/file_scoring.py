@@ -33,7 +33,9 @@ def score_file(source: ModelFile, model: Model, output: Path | None) -> Scored:
             result = model.predict(batch.rows, source.warnings, batch.first_row)
             write(_with_answers(batch.table, source.names, model, result), batch.plain)
             rows += len(batch.rows)
-            if batch.labels is not None and (result.values.ndim == 1 or model.manifest.classes):
+            if batch.labels is not None and (
+                model.manifest.classes or (result.values.ndim == 1 and result.values.dtype.kind != "O")
+            ):
                 unknown = (batch.labels < 0) & (model.manifest.classes is not None)
                 known = ~np.isnan(batch.labels) & ~unknown
                 tally.add(result.values[known], batch.labels[known])

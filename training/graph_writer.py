@@ -7,7 +7,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from app.inference.graph import exact_sigmoid
-from training.network import Activation, Dense
+from training.network import Activate, Activation, Dense, Layer, LayerNorm, Scale
 
 INPUT = "features"
 # onnxruntime refuses onnx's default opset.
@@ -31,30 +31,42 @@ _OPERATORS: dict[str, tuple[str, dict[str, float]]] = {
 class GraphWriter:
     """Methods take and return tensor names. An array in place of a name becomes a constant."""
 
-    def __init__(self, width: int, dtype: type[np.floating[Any]] = np.float64) -> None:
-        self._input = helper.make_tensor_value_info(INPUT, _element(dtype), ["rows", width])
+    def __init__(self, width: int, dtype: type[np.floating[Any]] = np.float64, name: str = INPUT) -> None:
+        self._input = helper.make_tensor_value_info(name, _element(dtype), ["rows", width])
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        output = f"{operator.lower()}_{len(self._nodes)}"
+        output = f"{operator}/{len(self._nodes)}"
         self._nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
     def cast(self, tensor: str, dtype: type[np.floating[Any]]) -> str:
         return self.add("Cast", tensor, to=_element(dtype))
 
-    def dense(self, tensor: str, layer: Dense, last: bool) -> str:
-        summed = self.add("Gemm", tensor, layer.weights.astype(np.float32), layer.bias.astype(np.float32))
-        return self.activate(summed, layer.activation, last)
+    def layer(self, tensor: str, layer: Layer, last: bool) -> str:
+        match layer:
+            case Dense(weights, bias, activation):
+                return self.activate(self.add("Gemm", tensor, np.float32(weights), np.float32(bias)), activation, last)
+            case Scale(subtract, multiply, add):
+                for operator, values, neutral in (("Sub", subtract, 0), ("Mul", multiply, 1), ("Add", add, 0)):
+                    tensor = self.add(operator, tensor, np.float32(values)) if (values != neutral).any() else tensor
+                return tensor
+            case LayerNorm(scale, bias, epsilon):
+                return self.add("LayerNormalization", tensor, scale, bias, epsilon=epsilon)
+            case Activate(activation, alpha, most):
+                if alpha is None:
+                    return self.activate(tensor, activation, last)
+                tensor = self.add(_OPERATORS[activation][0], tensor, alpha=alpha)
+                return tensor if most is None else self.add("Min", tensor, np.float32(most))
 
     def activate(self, tensor: str, activation: Activation, last: bool) -> str:
         match activation:
             case "linear":
                 return tensor
             case "sigmoid" if last:
-                output = f"sigmoid_{len(self._nodes)}"
+                output = f"Sigmoid/{len(self._nodes)}"
                 nodes = exact_sigmoid(tensor, output, TensorProto.FLOAT)
                 self._nodes += [NodeProto.FromString(n.SerializeToString()) for n in nodes]
                 return output
@@ -85,7 +97,7 @@ class GraphWriter:
         return model.SerializeToString()
 
     def _constant(self, value: Any) -> str:
-        name = f"constant_{len(self._constants)}"
+        name = f"constant/{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 

@@ -107,8 +107,8 @@ def judge(store: Store, deployment: Deployment, new: Model, evidence: Evidence) 
 
 def _compare(store: Store, deployment: Deployment, new: Model, live: Model, exam: Exam, evidence: Evidence) -> Verdict:
     task, training, values = new.manifest.task, new.manifest.training, exam.values(new)
-    if task == "regression" and values.ndim > 1:
-        raise InputError("a model with several outputs a row has no one label")
+    if task == "regression" and (values.ndim > 1 or values.dtype.kind == "O"):
+        raise InputError("a model with text or several values a row has no loss")
     prior = training.prior if training else prior_of(task, exam.labels, len(new.manifest.classes or ()))
     trivial = row_losses(task, baseline_values(task, prior, len(exam.labels)), exam.labels)
     ours, losses = row_losses(task, values, exam.labels), {live.version: exam.losses(live)}

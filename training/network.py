@@ -17,3 +17,29 @@ class Dense:
     weights: "Array"  # Inputs x units, as in Keras.
     bias: "Array"
     activation: Activation
+
+
+@dataclass(frozen=True)
+class Scale:
+    """(x - subtract) * multiply + add."""
+
+    subtract: "Array"
+    multiply: "Array"
+    add: "Array"
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    scale: "Array"
+    bias: "Array"
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Activate:
+    activation: Activation
+    alpha: float | None = None
+    most: float | None = None
+
+
+Layer = Dense | Scale | LayerNorm | Activate

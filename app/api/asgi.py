@@ -4,6 +4,7 @@ import asyncio
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from app.api.calls import Route
 from app.api.gateway import Gateway
 from app.api.guard import Guard
 from app.api.replies import Reply, error_reply
@@ -15,9 +16,9 @@ def local_address(scope: Scope) -> str:
     return server[0] if server else ""
 
 
-async def predict(gateway: Gateway, scope: Scope, receive: Receive) -> Reply:
+async def predict(gateway: Gateway, route: Route, scope: Scope, receive: Receive) -> Reply:
     try:
-        gateway.admit(dict(scope["headers"]), local_address(scope))
+        gateway.admit(headers := dict(scope["headers"]), local_address(scope))
         chunks, size, more = [], 0, True
         while more:
             message = await receive()
@@ -29,7 +30,7 @@ async def predict(gateway: Gateway, scope: Scope, receive: Receive) -> Reply:
     except DenserveError as error:
         return error_reply(error)
     reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-    exchange = gateway.handle(b"".join(chunks), reply.set_result)
+    exchange = gateway.handle(route, headers, b"".join(chunks), reply.set_result)
     del chunks, message
     try:
         return await reply

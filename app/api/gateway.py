@@ -6,9 +6,10 @@ It owns no socket, so any transport can sit in front of it. It belongs to the ev
 import asyncio
 from collections.abc import Callable
 
+from app.api.calls import Call, Route
+from app.api.compression import inflate
 from app.api.guard import Guard, RequestHeaders
-from app.api.native import PredictCall
-from app.api.replies import JSON, Reply, error_reply
+from app.api.replies import Reply, error_reply
 from app.errors import TooLargeError
 from app.inference.batcher import Batcher
 from app.inference.model import Model, Result
@@ -24,30 +25,30 @@ LOOP_BYTES = 4 << 20
 class Exchange:
     """One request on its way through a batcher. Its transport sets `abandoned` if the caller goes."""
 
-    __slots__ = ("abandoned", "call", "model", "rows", "send", "trial")
-    call: PredictCall
+    __slots__ = ("abandoned", "call", "model", "route", "rows", "send", "trial")
+    call: Call
     model: Model
     rows: Array
     trial: Trial | None
 
-    def __init__(self, send: Callable[[Reply], None]) -> None:
-        self.send = send
+    def __init__(self, route: Route, send: Callable[[Reply], None]) -> None:
+        self.route, self.send = route, send
         self.abandoned = False
 
     def finish(self, result: Result, start: int, stop: int) -> None:
         try:
             if result.odd is not None:
                 self.model.check(result, start, stop, self.call.warnings)
-            body = self.call.reply(self.model, result, start, stop)
+            reply = self.call.reply(self.model, result, start, stop)
         except Exception as error:
             self.fail(error)
         else:
-            self.send((200, JSON, body))
-            if self.trial is not None and self.trial.live is self.model:
+            self.send(reply)
+            if self.trial is not None and self.trial.live is self.model and result.aligned:
                 self.trial.offer(self.call.rows, result.values[start:stop])
 
     def fail(self, error: Exception) -> None:
-        self.send(error_reply(error))
+        self.send(error_reply(error, self.route.misfit_status))
 
 
 class Gateway:
@@ -64,45 +65,44 @@ class Gateway:
         if size > self._settings.max_body_bytes:
             raise TooLargeError(f"the body is over the limit of {self._settings.max_body}", "body_too_large")
 
-    def handle(self, body: bytes, send: Callable[[Reply], None]) -> Exchange:
+    def handle(self, route: Route, headers: RequestHeaders, body: bytes, send: Callable[[Reply], None]) -> Exchange:
         """Answer an admitted request. `send` is called exactly once, now or later."""
-        exchange = Exchange(send)
-        if len(body) > LOOP_BYTES:
-            self._later(exchange, body, None)
-            return exchange
+        exchange = Exchange(route, send)
         try:
-            exchange.call = call = PredictCall(body, self._settings.max_rows)
-            batcher = self._find(exchange, call)
-            if type(batcher) is not Batcher:
-                self._later(exchange, body, call)
-                return exchange
-            exchange.model = batcher.model
-            exchange.rows = call.rows(batcher.model)
+            if len(body) <= LOOP_BYTES and b"content-encoding" not in headers:
+                batcher = self._find(exchange, route.call(body, headers, self._settings))
+                if type(batcher) is Batcher:
+                    exchange.model = batcher.model
+                    exchange.rows = exchange.call.rows(batcher.model)
+                    batcher.submit(exchange)
+                    return exchange
         except Exception as error:
             exchange.fail(error)
-        else:
-            batcher.submit(exchange)
-        return exchange
-
-    def _find(self, exchange: Exchange, call: PredictCall) -> Batcher | Pinned:
-        entry = self._registry.catalog.entry(call.model)
-        exchange.trial = entry.trial
-        return self._registry.choose(entry, call.version)
-
-    def _later(self, exchange: Exchange, body: bytes, call: PredictCall | None) -> None:
-        task = asyncio.create_task(self._handle_slowly(exchange, body, call))
+            return exchange
+        task = asyncio.create_task(self._handle_slowly(exchange, headers, body))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return exchange
 
-    async def _handle_slowly(self, exchange: Exchange, body: bytes, call: PredictCall | None) -> None:
-        """The same steps, for a large body or a version that must first be loaded."""
+    def _find(self, exchange: Exchange, call: Call) -> Batcher | Pinned:
+        if (route := exchange.route).model is not None:
+            call.model, call.version = route.model, route.version
+        entry = self._registry.catalog.entry(call.model)
+        exchange.call, exchange.trial = call, entry.trial
+        return self._registry.choose(entry, call.version)
+
+    async def _handle_slowly(self, exchange: Exchange, headers: RequestHeaders, body: bytes) -> None:
+        """The same steps, for a large or compressed body, or a version that must first be loaded."""
         try:
-            exchange.call = call = call or await asyncio.to_thread(PredictCall, body, self._settings.max_rows)
-            found = self._find(exchange, call)
+            found = self._find(exchange, await asyncio.to_thread(self._decode, exchange.route, headers, body))
             batcher = found if isinstance(found, Batcher) else await asyncio.shield(found)
             exchange.model = batcher.model
-            exchange.rows = await asyncio.to_thread(call.rows, batcher.model)
+            exchange.rows = await asyncio.to_thread(exchange.call.rows, batcher.model)
         except Exception as error:
             exchange.fail(error)
         else:
             batcher.submit(exchange)
+
+    def _decode(self, route: Route, headers: RequestHeaders, body: bytes) -> Call:
+        body = inflate(body, headers.get(b"content-encoding", b""), self._settings.max_body_bytes)
+        return route.call(body, headers, self._settings)

@@ -3,7 +3,7 @@
 import json
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from app.errors import InputError, TooLargeError, UnreadableError, show
 from app.inference.cells import NotFinite
 from app.inference.session import Array
 
-# Rows of nothing but numbers, all as wide as each other, arrive as a matrix. Anything else arrives as Python values.
 Fields = dict[str, Any]
+# From simdjson's view of an array, the body and the whole document, to values that hold no such view. It never raises.
+Bulk = Callable[[Any, bytes, Any], Any]
 
 _SMALL_BYTES = 1 << 20
 _REUSED_BYTES = 4 << 20
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
+_REAL = ("FP16", "FP32", "FP64")
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -30,21 +32,21 @@ class _PerThread(threading.local):
 _local = _PerThread()
 
 
-def read_object(body: bytes, rows_key: str, max_rows: int, exact: bool = False) -> Fields:
-    """The body's top-level fields. With `exact`, rows are never a matrix, which would round integers past 2**53."""
+def read_object(body: bytes, bulk: Container[str] = (), read_bulk: Bulk | None = None, max_rows: int = 0) -> Fields:
+    """The body's top-level fields. Arrays under a `bulk` key go through `read_bulk`, and all else is read exactly."""
     try:
-        fields = _parse(body, rows_key, max_rows, exact)
+        fields = _parse(body, bulk, read_bulk, max_rows)
     except (ValueError, RuntimeError) as error:
         cause = str(error)
     else:
         # Raised out here, where no traceback can keep a view of the parser alive and so block its next use.
-        if isinstance(fields, InputError):
-            raise fields
-        return fields
+        if type(fields) is dict:
+            return fields
+        raise fields  # type: ignore[misc]
     return _diagnose(body, cause)
 
 
-def _parse(body: bytes, rows_key: str, max_rows: int, exact: bool) -> Fields | InputError:
+def _parse(body: bytes, bulk: Container[str], read_bulk: Bulk | None, max_rows: int) -> Fields | InputError:
     # A parser keeps the memory of the largest body that it has read.
     document: Any = (_local.parser if len(body) <= _REUSED_BYTES else simdjson.Parser()).parse(body)
     if type(document) is not simdjson.Object:
@@ -56,26 +58,77 @@ def _parse(body: bytes, rows_key: str, max_rows: int, exact: bool) -> Fields | I
         if len(fields) > 32 or "\0" in key:
             return InputError(f"the body has the unknown field {show(key)}", "unknown_field")
         value: Any = document[key]
-        if type(value) is simdjson.Array:
-            if key == rows_key and len(value) > max_rows:
-                return too_many_rows(len(value), max_rows)
-            matrix = _matrix(value, body) if key == rows_key and not exact else None
-            value = value.as_list() if matrix is None else matrix
-        elif type(value) is simdjson.Object:
-            value = value.as_dict()
+        kind = type(value)
+        if kind is simdjson.Array and key in bulk and read_bulk:
+            if len(value) > max_rows:
+                return _too_many_rows(len(value), max_rows)
+            value = read_bulk(value, body, document)
+        elif kind is simdjson.Array or kind is simdjson.Object:
+            value = _plain(value)
         fields[key] = value
     return fields
 
 
-def _matrix(rows: Any, body: bytes) -> Array | None:
-    """`as_buffer` flattens any nesting and any raggedness, so the shape is proved from the body's punctuation."""
+def _plain(value: Any) -> Any:
+    kind = type(value)
+    return value.as_list() if kind is simdjson.Array else value.as_dict() if kind is simdjson.Object else value
+
+
+def read_rows(rows: Any, body: bytes, _document: Any) -> Any:
+    """A matrix of float64 where the rows are one, and otherwise Python values."""
+    matrix = _matrix(rows, body)
+    return rows.as_list() if matrix is None else matrix
+
+
+def read_inputs(inputs: Any, body: bytes, document: Any) -> Any:
+    """Open Inference tensors. The "data" of a floating-point one is an array of float64 where it can be."""
+    items, arrays = [], 1 + (type(document.get("outputs")) is simdjson.Array)
+    for item in inputs:
+        if type(item) is not simdjson.Object or len(item) > 8:
+            return inputs.as_list()
+        fields: Fields = {key: item.get(key) for key in item}
+        data: Any = fields.get("data")
+        shape = fields.get("shape")
+        if type(shape) is not simdjson.Array or fields.get("datatype") not in _REAL or len(fields) != len(item):
+            return inputs.as_list()
+        if (numbers := _numbers(data) if type(data) is simdjson.Array else None) is None:
+            return inputs.as_list()
+        if type(data[0]) is simdjson.Array:
+            if not _all_as_wide(data, len(numbers) // len(data)):
+                return inputs.as_list()
+            numbers, arrays = numbers.reshape(len(data), -1), arrays + len(data)
+        fields["data"], fields["shape"], arrays = numbers, shape.as_list(), arrays + 2
+        items.append(
+            fields
+            if len(fields) == 4 and type(fields.get("name")) is str
+            else {k: _plain(v) for k, v in fields.items()}
+        )
+    # Any array that was not counted could be hiding inside the numbers.
+    return items if _brackets(body) == arrays else inputs.as_list()
+
+
+def _numbers(array: Any) -> Array | None:
+    """Every number in an array at any depth, or None unless it holds some, nothing else, and as many for each item."""
     try:
-        numbers = np.frombuffer(rows.as_buffer(of_type="d"), _FLOAT64)
+        numbers = np.frombuffer(array.as_buffer(of_type="d"), _FLOAT64)
     except (TypeError, ValueError):
         return None
-    count = len(rows)
-    if not len(numbers) or len(numbers) % count or type(rows[0]) is not simdjson.Array:
+    return numbers if len(numbers) and not len(numbers) % len(array) else None
+
+
+def _all_as_wide(rows: Any, width: int) -> bool:
+    return all(type(row) is simdjson.Array and len(row) == width for row in rows)
+
+
+def _brackets(body: bytes) -> int:
+    return body.count(b"[") if len(body) < 6000 else int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")))
+
+
+def _matrix(rows: Any, body: bytes) -> Array | None:
+    """`as_buffer` flattens any nesting and any raggedness, so the shape is proved from the body's punctuation."""
+    if (numbers := _numbers(rows)) is None or type(rows[0]) is not simdjson.Array:
         return None
+    count = len(rows)
     width = len(numbers) // count
     if count == 1:
         regular = body.find(b"[", body.find(b"[") + 1) == body.rfind(b"[")
@@ -84,9 +137,7 @@ def _matrix(rows: Any, body: bytes) -> Array | None:
         regular = body.translate(None, _NOT_PUNCTUATION).strip(b",") == b"[" + (row + b",") * (count - 1) + row + b"]"
     else:
         # Wide rows are few for their bytes: it is quicker to ask each its length.
-        regular = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")) == count + 1 and all(
-            type(row) is simdjson.Array and len(row) == width for row in rows
-        )
+        regular = _brackets(body) == count + 1 and _all_as_wide(rows, width)
     return numbers.reshape(count, width) if regular else None
 
 
@@ -120,5 +171,10 @@ def _not_an_object(found: Any) -> InputError:
     )
 
 
-def too_many_rows(count: int, max_rows: int) -> TooLargeError:
+def check_rows(count: int, max_rows: int) -> None:
+    if count > max_rows:
+        raise _too_many_rows(count, max_rows)
+
+
+def _too_many_rows(count: int, max_rows: int) -> TooLargeError:
     return TooLargeError(f"the request has {count:,} rows, and the limit is {max_rows:,}", "too_many_rows")

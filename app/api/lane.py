@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
+from app.api.calls import Route, find_route
 from app.api.connection import Connection
 from app.api.gateway import Exchange
 from app.api.replies import Headers, Reply
@@ -76,13 +77,13 @@ class Lane(Connection):
             super().on_message_complete()
         else:
             self.receiving = False
-            self._exchange = self._gateway.handle(b"".join(chunks), self._send)
+            self._exchange = self._gateway.handle(self._route, self._headers, b"".join(chunks), self._send)
 
     def _is_plain(self) -> bool:
         parser, headers = self.parser, dict(self.headers)
         if not (
             self._gateway is not None
-            and self.url == b"/predict"
+            and (route := _route_of(self.url)) is not None
             and parser.get_method() == b"POST"
             and parser.get_http_version() == "1.1"
             and parser.should_keep_alive()
@@ -96,6 +97,7 @@ class Lane(Connection):
             self._gateway.admit(headers, self._address)
         except DenserveError:
             return False
+        self._route, self._headers = route, headers
         return True
 
     def _send(self, reply: Reply) -> None:
@@ -114,6 +116,12 @@ class Lane(Connection):
             self.transport.close()
         elif self.pipeline:
             self.on_response_complete()
+
+
+@lru_cache(maxsize=1024)
+def _route_of(url: bytes) -> Route | None:
+    """A URL with a query or an escape matches no route, and so is left to uvicorn."""
+    return find_route(url.decode()) if url.isascii() else None
 
 
 @lru_cache(maxsize=16)

@@ -2,6 +2,10 @@
 
 import json
 import logging
+from functools import partial
+
+import numpy as np
+import orjson
 
 from app import errors
 
@@ -21,11 +25,15 @@ _STATUSES: list[tuple[type[Exception], int]] = [
 ]
 
 
-def error_reply(error: Exception) -> Reply:
+dumps = partial(orjson.dumps, default=np.ndarray.tolist, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def error_reply(error: Exception, misfit_status: int = 422) -> Reply:
     if not isinstance(error, errors.DenserveError):
         logger.error("a request failed unexpectedly", exc_info=error)
         return 500, JSON, error_body("the service failed; its log has the cause", "internal")
     status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+    status = misfit_status if status == 422 else status
     return status, [*JSON, (b"retry-after", b"1")] if status == 503 else JSON, error_body(str(error), error.code)
 
 

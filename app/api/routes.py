@@ -5,9 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request, Response
 
 from app.api import asgi
+from app.api.calls import find_route
 from app.api.replies import Reply
 from app.api.schemas import ErrorReply, Failure, Health, ModelInfo, ModelList, PredictReply, PredictRequest, TrialInfo
-from app.errors import UnavailableError, show_all
+from app.errors import NotFoundError, UnavailableError, show_all
 from app.inference.catalog import Entry
 from app.inference.registry import Registry
 
@@ -48,8 +49,10 @@ _PREDICT_BODY = {"required": True, "content": {"application/json": {"schema": Pr
     openapi_extra={"requestBody": _PREDICT_BODY},
 )
 async def predict(request: Request) -> Response:
-    """Decisions for rows. The body is read as JSON whatever its Content-Type."""
-    return to_response(await asgi.predict(request.app.gateway, request.scope, request.receive))
+    """Answers for rows. The body is read as JSON whatever its Content-Type."""
+    if (route := find_route(request.scope["path"].removeprefix(request.scope.get("root_path", "")))) is None:
+        raise NotFoundError("no such model or version: a version is a whole number", "no_such_version")
+    return to_response(await asgi.predict(request.app.gateway, route, request.scope, request.receive))
 
 
 @router.get("/health/live", responses=refusals())
@@ -59,7 +62,7 @@ async def live() -> Health:
 
 
 @router.get("/health/ready", responses=refusals(503))
-async def ready(registry: Models) -> Health:
+async def ready(request: Request, registry: Models) -> Health:
     """Every model that had a live version at start serves."""
     if waiting := registry.not_serving():
         raise UnavailableError(f"not serving {show_all(waiting)}: /models has the cause", "not_ready")

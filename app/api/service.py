@@ -11,7 +11,8 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from app.api import asgi, routes
+from app.api import asgi, protocol_routes, routes
+from app.api.calls import find_route
 from app.api.gateway import Gateway
 from app.api.guard import Guard
 from app.api.replies import error_body, error_reply
@@ -46,10 +47,11 @@ class Service(FastAPI):
         self._guard = Guard(settings)
         self.add_middleware(asgi.GuardMiddleware, self._guard)
         self.include_router(routes.router)
+        self.include_router(protocol_routes.router)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self.direct and scope["type"] == "http" and scope["path"] == "/predict" and scope["method"] == "POST":
-            await asgi.send_reply(await asgi.predict(self.gateway, scope, receive), send)
+        if self.direct and scope.get("method") == "POST" and (route := find_route(scope["path"])):
+            await asgi.send_reply(await asgi.predict(self.gateway, route, scope, receive), send)
         else:
             await super().__call__(scope, receive, send)
 
@@ -89,8 +91,8 @@ class Service(FastAPI):
             self.registry.stop()
 
 
-async def _refuse(_request: Request, error: Exception) -> Response:
-    return routes.to_response(error_reply(error))
+async def _refuse(request: Request, error: Exception) -> Response:
+    return routes.to_response(error_reply(error, 400 if request.scope["path"].startswith(("/v1/", "/v2/")) else 422))
 
 
 async def _no_route(request: Request, error: HTTPException) -> Response:

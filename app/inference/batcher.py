@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from app.errors import DenserveError
+from app.errors import DenserveError, InputError
 from app.inference.model import PASS_ROWS, Model, Result
 from app.inference.session import Array
 
@@ -51,7 +51,7 @@ class Batcher:
         self._row_seconds = max(self._warm_up(32) - self._fixed_seconds, 1e-7) / 32
 
     def submit(self, job: Job) -> None:
-        if len(job.rows) > _LEAST_PASS_ROWS and len(job.rows) > self._pass_rows():
+        if len(job.rows) > _LEAST_PASS_ROWS and len(job.rows) > self._pass_rows() > 0:
             job = _Pieces(self, job, self._pass_rows())
         self.enqueue(job)
 
@@ -63,6 +63,9 @@ class Batcher:
             self._loop.call_soon(self._run_waiting)
 
     def _pass_rows(self) -> int:
+        """0 where rows may depend on each other: each request then runs alone, and whole."""
+        if not self.model.session.independent:
+            return 0
         return max(_LEAST_PASS_ROWS, min(PASS_ROWS, int(PASS_SECONDS / self._row_seconds)))
 
     def _run_waiting(self) -> None:
@@ -87,7 +90,7 @@ class Batcher:
         """One result for all or, if their pass fails, each job's own outcome, so that only the cause fails."""
         started = perf_counter()
         result = self._attempt(jobs[0].rows if len(jobs) == 1 else np.concatenate([job.rows for job in jobs]))
-        if isinstance(result, Exception):
+        if isinstance(result, Exception) or not result.aligned:
             return [result] if len(jobs) == 1 else [self._attempt(job.rows) for job in jobs]
         seconds, count = perf_counter() - started, len(result.rows)
         if count >= _LEAST_PASS_ROWS or seconds > LOOP_SECONDS:
@@ -146,19 +149,19 @@ class _Pieces:
         return self._whole.abandoned
 
     def finish(self, result: Result, start: int, stop: int) -> None:
+        if not result.aligned:
+            return self.fail(InputError("the model does not give one answer for each row", "model_failed"))
         self._parts.append(result.part(start, stop))
         done, rows = len(self._parts) * self._size, self._whole.rows
         if done < len(rows):
             # The batcher still reads `self.rows` of this pass, but only before it calls `finish`.
             self.rows = rows[done : done + self._size]
-            self._batcher.enqueue(self)
-            return
+            return self._batcher.enqueue(self)
         try:
             joined = Result.join(rows, self._parts)
         except ValueError as error:  # A foreign graph whose output changes shape from pass to pass.
-            self._whole.fail(error)
-        else:
-            self._whole.finish(joined, 0, len(rows))
+            return self.fail(InputError(f"the model's output changes shape: {error}", "model_failed"))
+        return self._whole.finish(joined, 0, len(rows))
 
     def fail(self, error: Exception) -> None:
         self._whole.fail(error)

@@ -12,6 +12,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?"})
 BOOLEANS = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0*")
+_DIGITS = re.compile(r"([+-]?[0-9]{1,20})(\.0*)?")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -41,6 +42,15 @@ def parse_number(text: str) -> float | None:
     """A finite number written with a point."""
     text = text.strip()
     return number if _NUMBER.fullmatch(text) and math.isfinite(number := float(text)) else None
+
+
+def parse_whole(value: Label) -> int | None:
+    """A whole number, exactly. A float past 2**53 has already lost digits."""
+    if isinstance(value, str):
+        whole = _DIGITS.fullmatch(value.strip())
+        return int(whole[1]) if whole else None
+    exact = type(value) is int or (type(value) is float and value.is_integer() and abs(value) <= 2**53)
+    return int(value) if exact else None
 
 
 def parse_date(text: str) -> float | None:

@@ -19,23 +19,40 @@ def cutoff(threshold: float, dtype: np.dtype[Any]) -> Array:
 
 
 class Decider:
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, bounded: bool) -> None:
+        """`bounded` says that the graph itself keeps its probabilities within [0, 1]."""
         self.task = manifest.task
         self.threshold = manifest.threshold
         self.classes = manifest.classes
         whole = all(type(label) is int and abs(label) < 2**63 for label in self.classes or ())
         self._labels = np.array(self.classes or (), np.int64 if whole else object)
-        # A graph that denserve wrote keeps its probabilities within [0, 1]; others can pass 1 by a rounding error.
-        self._clip = manifest.classes is not None and manifest.training is None
+        self._meaning = manifest.meaning
+        self._bounded = bounded
 
-    def values(self, output: Array) -> Array:
-        """For each row: the positive class's probability, every class's, or the model's own number or numbers."""
-        values = output if output.ndim == 2 else output.reshape(len(output), -1)
+    def values(self, outputs: list[Array], count: int) -> Array:
+        """For each row: the positive class's probability, every class's, or the model's own value or values."""
+        values = outputs[0].reshape(count, -1)
+        if len(outputs) > 1:
+            alike = len({output.dtype for output in outputs}) == 1
+            values = np.hstack(
+                [output.reshape(count, -1).astype(output.dtype if alike else object) for output in outputs]
+            )
         if values.dtype == np.float16:
             values = values.astype(np.float32)
-        if self.task == "binary" or values.shape[1] == 1:
-            values = np.ascontiguousarray(values[:, -1])
-        return np.minimum(values, 1, where=np.isfinite(values), out=values.copy()) if self._clip else values
+        if self.classes is not None and (self._meaning != "probabilities" or not self._bounded):
+            values = self._probabilities(values)
+        return np.ascontiguousarray(values[:, -1]) if self.task == "binary" or values.shape[1] == 1 else values
+
+    def _probabilities(self, values: Array) -> Array:
+        """NaN where the output is not what it was said to be."""
+        with np.errstate(all="ignore"):
+            wide = values.astype(np.float64)
+            if self._meaning == "logits":
+                logits = np.hstack([np.zeros_like(wide), wide]) if wide.shape[1] == 1 else wide
+                wide = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+            elif self._meaning == "log-probabilities":
+                wide = np.exp(wide)
+            return np.where(np.abs(wide - 0.5) <= 0.501, wide.clip(0, 1), np.nan).astype(values.dtype)
 
     def picks(self, values: Array, threshold: float | None = None) -> Array:
         """Each row's class, as an index into `classes`."""

@@ -47,6 +47,8 @@ def open_session(graph: bytes, on_cuda: bool, threads: int = 1) -> ort.Inference
     options.log_severity_level = _FATAL_ONLY  # Failures arrive as exceptions; its log would repeat callers' values.
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Weights in other files are read in beforehand, where their paths are checked.
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
     if not on_cuda:
         return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"], enable_fallback=0)
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")

@@ -36,7 +36,7 @@ def _examine(store: Store, name: str, device: Device) -> Finding:
         model = load_live(store, name, device)
         rows = made_up_rows(model.encoder, max(_BATCHES))
         answers = [model.answer(rows[:count]).values for count in _BATCHES]
-        if model.session.device == "cpu":
+        if model.session.device == "cpu" or answers[0].dtype.kind == "O":
             return Finding(name, model.version, "cpu")
         expected = load_live(store, name, Device()).answer(rows).values.astype(np.float64)
     except DenserveError as error:

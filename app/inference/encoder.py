@@ -9,7 +9,7 @@ import numpy as np
 
 from app.errors import InputError, plural, show, show_all
 from app.inference import cells
-from app.inference.session import Array
+from app.inference.session import Array, Session
 from app.store.manifest import Cell, Feature
 
 UNSEEN = -1.0
@@ -20,19 +20,20 @@ Warnings = dict[tuple[str, str], str]
 class Column:
     """Reads one feature's values. A gap is NaN, and a category is its index, or UNSEEN."""
 
-    def __init__(self, feature: Feature) -> None:
-        self.feature = feature
+    def __init__(self, feature: Feature, dtype: np.dtype[Any]) -> None:
+        """`dtype` is that of the graph's input."""
+        self.feature, self.dtype = feature, dtype
         self.name = show(feature.name)
         categories = feature.categories or []
         self._codes = {cells.category_key(category): float(code) for code, category in enumerate(categories)}
         # Spellings that need no further look, or None where any number needs none.
         self.known = None if feature.kind == "number" else {name: float(i) for i, name in enumerate(categories)}
 
-    def read(self, cell: Any, row: int, warnings: Warnings) -> float:
+    def read(self, cell: Any, row: int, warnings: Warnings) -> float | str:
         """`row` is the number to name in a message."""
         value = math.nan if cell is None else self._convert(cell)
         summary = self.feature.summary
-        if value is None or (cell is None and summary is None):
+        if value is None or (value != value and summary is None):
             raise InputError(
                 f"row {row}: feature {self.name} must be {self._expected(cell)}, got {show(cell)}",
                 "not_finite" if isinstance(cell, cells.NotFinite) else "invalid_value",
@@ -51,14 +52,16 @@ class Column:
             return None
         match self.feature.kind:
             case "category":
-                return (self.feature.categories or [])[int(value)]
+                return self.feature.categories[int(value)] if self.feature.categories else None
             case "boolean":
                 return bool(value)
+            case "text":
+                return f"{value:g}"
             case "date":
                 return cells.format_date(value)
         return int(value) if value.is_integer() and abs(value) < 1e15 else value
 
-    def _convert(self, cell: Any) -> float | None:
+    def _convert(self, cell: Any) -> float | str | None:
         if not isinstance(cell, str | int | float):
             return None
         kind = self.feature.kind
@@ -66,6 +69,13 @@ class Column:
             if isinstance(cell, str):
                 return cells.parse_number(cell)
             return None if isinstance(cell, bool) else float(cell)
+        if kind == "integer":
+            whole = cells.parse_whole(cell)
+            return (
+                whole if whole is not None and np.iinfo(self.dtype).min <= whole <= np.iinfo(self.dtype).max else None
+            )
+        if kind == "text":
+            return cell if isinstance(cell, str) and cell.encode(errors="ignore").decode() == cell else None
         if kind == "date":
             return cells.parse_date(cell) if isinstance(cell, str) else None
         key = cells.category_key(cell)
@@ -77,6 +87,10 @@ class Column:
         match self.feature.kind:
             case "category":
                 return f"a category such as {show_all(self.feature.categories or (), 3)}"
+            case "integer":
+                return f"a whole number from {np.iinfo(self.dtype).min} to {np.iinfo(self.dtype).max}"
+            case "text":
+                return "text"
             case "boolean":
                 return "true or false"
             case "date":
@@ -85,11 +99,12 @@ class Column:
 
 
 class Encoder:
-    def __init__(self, features: list[Feature]) -> None:
-        self.columns = [Column(feature) for feature in features]
+    def __init__(self, features: list[Feature], session: Session) -> None:
+        dtypes = [tensor.dtype for tensor in session.inputs for _ in range(tensor.width)]
+        self.columns = [Column(feature, dtype) for feature, dtype in zip(features, dtypes, strict=False)]
         self.names = [feature.name for feature in features]
         self.width = len(features)
-        self.dtype: np.dtype[Any] = np.dtype(np.float64)
+        self.dtype = session.row_type
         # Whether a matrix of numbers is already encoded.
         self.numeric = all(feature.kind == "number" for feature in features)
         self._known = [column.known for column in self.columns]

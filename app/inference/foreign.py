@@ -1,34 +1,98 @@
-"""Works out how to serve a graph that has no manifest."""
+"""Works out how to serve a graph that was not trained here."""
+
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from app.errors import LoadError
+from app.errors import LoadError, show, show_all
 from app.inference.device import Device
 from app.inference.graph import Graph
-from app.inference.session import Session, runtime_cause
-from app.store.manifest import Feature, Manifest
+from app.inference.probe import probe
+from app.inference.session import Array, Session, Tensor
+from app.store.manifest import Feature, Kind, Label, Manifest, Meaning, placeholder_names
+
+_KINDS: dict[str, Kind] = {"f": "number", "i": "integer", "u": "integer", "b": "boolean", "O": "text"}
 
 
-def open_foreign(data: bytes, device: Device) -> tuple[Session, Manifest]:
-    """A session, and a manifest that claims only what the graph shows."""
-    graph = Graph(data)
+@dataclass(frozen=True)
+class Foreign:
+    graph: Graph
+    session: Session
+    answers: dict[str, Array]  # Each output on the probe rows, flattened to a line a row.
+
+    def describe(self, output: str | None = None, meaning: Meaning | None = None) -> Manifest:
+        """A manifest that claims only what the graph shows, unless told which output to use and what it means."""
+        names = list(self.answers)
+        if output is not None and output not in names:
+            raise LoadError(f"the graph has no output {show(output)}: it has {show_all(names)}")
+        labels = self.graph.class_labels()
+        shown = {name: self._meaning(name, labels) for name in ([output] if output else names)}
+        telling = [name for name, found in shown.items() if found != "values"]
+        if len(telling) == 1 or len(shown) == 1:
+            output = (telling or list(shown))[0]
+        elif labels is not None:
+            output = names[0]  # A classifier with scores but no probabilities: its label is the answer.
+        meaning = meaning or shown.get(output or "", "values")
+        classes = None if meaning == "values" else self._classes(output, meaning, labels)
+        return Manifest(
+            task="regression" if classes is None else "binary" if len(classes) == 2 else "multiclass",
+            features=_features(self.session.inputs),
+            classes=classes,
+            threshold=0.5 if classes and len(classes) == 2 else None,
+            output=output,
+            meaning=meaning,
+        )
+
+    def _meaning(self, name: str, labels: list[Label] | None) -> Meaning:
+        answers = self.answers[name]
+        meaning = self.graph.meaning(name, answers.shape[1])
+        if meaning == "values" and labels is not None and answers.shape[1] == len(labels) > 1:
+            meaning = "probabilities"
+        return meaning if _fits(meaning, answers) else "values"
+
+    def _classes(self, output: str | None, meaning: Meaning, labels: list[Label] | None) -> list[Label]:
+        if output is None:
+            raise LoadError(f"say with --output which of {show_all(self.answers)} holds the {meaning}")
+        if not _fits(meaning, self.answers[output]):
+            raise LoadError(
+                f"output {show(output)} does not hold {meaning}: it gave {show_all(self.answers[output][-1], 4)}"
+            )
+        count = max(2, self.answers[output].shape[1])
+        return labels if labels and len(labels) == count else list(range(count))
+
+
+def open_foreign(data: bytes, device: Device, folder: Path | None) -> Foreign:
+    graph = Graph(data, folder)
     session = Session(graph.to_serve(), device)
-    rows = np.random.default_rng(0).normal(size=(8, session.width))
-    try:
-        together = session.run(rows)[0]
-        alone = np.concatenate([session.run(row[None])[0] for row in rows])
-    except Exception as error:
-        raise LoadError(f"the graph does not run on a batch of rows: {runtime_cause(error)}") from None
-    if together.shape != alone.shape or not np.allclose(together, alone, rtol=1e-3, atol=1e-5, equal_nan=True):
-        raise LoadError("a row's answer depends on the other rows in its batch")
-    output, width = session.outputs[0].name, together[0].size
-    meaning = graph.meaning(output, width)
-    classes = None if meaning == "values" else list(range(max(2, width)))
-    return session, Manifest(
-        task="regression" if classes is None else "binary" if len(classes) == 2 else "multiclass",
-        features=[Feature(name=f"x{index + 1}") for index in range(session.width)],
-        classes=classes,
-        threshold=0.5 if classes and len(classes) == 2 else None,
-        output=output,
-        meaning=meaning,
-    )
+    # A graph that refuses unknown categories would refuse every made-up row, so a lenient twin is tried in its place.
+    lenient = graph.to_probe()
+    tried = session if lenient is None else Session(lenient, device)
+    alone = probe(tried)
+    session.independent, session.fixed_rows = tried.independent, tried.fixed_rows
+    session.bounded = {tensor.name for tensor in session.outputs if graph.is_bounded(tensor.name)}
+    answers = {
+        tensor.name: np.stack([row[index].ravel() for row in alone if row[index].size == alone[0][index].size])
+        for index, tensor in enumerate(session.outputs)
+    }
+    return Foreign(graph, session, answers)
+
+
+def _fits(meaning: Meaning, answers: Array) -> bool:
+    if meaning == "values" or answers.dtype.kind != "f":
+        return meaning == "values"
+    if meaning == "logits":
+        return True
+    answers = answers[~np.isnan(answers).any(axis=1)].astype(np.float64)
+    shares = np.exp(np.minimum(answers, 1)) if meaning == "log-probabilities" else answers
+    adds_up = shares.shape[1] == 1 or np.allclose(shares.sum(axis=1), 1, atol=1e-2)
+    return bool(adds_up and (np.abs(shares - 0.5) <= 0.501).all())
+
+
+def _features(inputs: list[Tensor]) -> list[Feature]:
+    if len(inputs) == 1:
+        names = placeholder_names(inputs[0].width)
+    else:
+        names = [t.name if t.width == 1 else f"{t.name}[{index}]" for t in inputs for index in range(t.width)]
+    kinds = [_KINDS[tensor.dtype.kind] for tensor in inputs for _ in range(tensor.width)]
+    return [Feature(name=name, kind=kind) for name, kind in zip(names, kinds, strict=True)]

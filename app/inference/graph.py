@@ -1,11 +1,20 @@
 """Reads and adjusts the ONNX graph of a file that denserve did not write."""
 
+from pathlib import Path
+
 from app.errors import LoadError
+from app.inference.external import inline_weights
 from app.inference.onnx_schema import proto
-from app.store.manifest import Meaning
+from app.store.manifest import Label, Meaning
 
 # Steps that change neither a value nor the row that it belongs to.
 _PASSIVE = {"Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
+_MEANINGS: dict[str, Meaning] = {
+    "Sigmoid": "probabilities",
+    "Softmax": "probabilities",
+    "LogSoftmax": "log-probabilities",
+}
+_BROADCASTING_OPSET = 7
 _REAL_TYPES = {proto.TensorProto.FLOAT, proto.TensorProto.DOUBLE}
 
 
@@ -24,39 +33,85 @@ def exact_sigmoid(logits: str, output: str, element_type: int) -> list[proto.Nod
 
 
 class Graph:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, folder: Path | None) -> None:
+        """`folder` is where its external weights may lie."""
         try:
             self.model = proto.ModelProto.FromString(data)
         except Exception:
-            raise LoadError("model.onnx is not an ONNX file, or is cut short") from None
+            raise LoadError("it is not an ONNX file, or is cut short") from None
         if not self.model.graph.output:
-            raise LoadError("model.onnx holds no graph with an output")
+            raise LoadError("it holds no graph with an output")
+        inline_weights(self.model, folder)
         self._producers = {name: node for node in self.model.graph.node for name in node.output}
 
     def meaning(self, output: str, width: int) -> Meaning:
-        """An output counts as probabilities only where the graph shows it."""
+        """What the last step says of an output."""
         node = self._last_step(output)
-        if node is None:
-            return "values"
-        if node.op_type == "Sigmoid" and width == 1:
-            return "probabilities"
-        if node.op_type == "Softmax" and width > 1 and self._setting(node, "axis", -1) in (1, -1):
-            return "probabilities"
-        return "values"
+        if node is not None and node.op_type == "Reciprocal" and node.input[0].endswith("/total"):
+            return "probabilities" if width == 1 else "values"  # `exact_sigmoid`, in a graph that denserve wrote.
+        meaning = _MEANINGS.get(node.op_type if node else "", "values")
+        # A sigmoid over several units gives separate chances, not one choice among classes.
+        return meaning if node and (width == 1) == (node.op_type == "Sigmoid") else "values"
+
+    def is_bounded(self, output: str) -> bool:
+        """Whether an output, as served, is sure to lie in [0, 1]."""
+        node = self._last_step(output)
+        return node is not None and (node.op_type == "Softmax" or node.output[0] in self._exact_sigmoids())
+
+    def class_labels(self) -> list[Label] | None:
+        """Those of a scikit-learn, LightGBM or XGBoost classifier."""
+        for node in reversed(self.model.graph.node):
+            for attribute in node.attribute:
+                if attribute.name.startswith("classlabels_") and (attribute.ints or attribute.strings):
+                    return [*attribute.ints, *(text.decode(errors="replace") for text in attribute.strings)]
+            index = self._last_step(node.input[1]) if node.op_type == "ArrayFeatureExtractor" else None
+            for table in self.model.graph.initializer if index and index.op_type == "ArgMax" else ():
+                if table.name == node.input[0]:
+                    texts = (text.decode(errors="replace") for text in table.string_data)
+                    return [*table.int32_data, *table.int64_data, *texts] or None
+        return None
 
     def to_serve(self) -> bytes:
-        """The graph with each final Sigmoid made exact."""
+        """The graph with each final Sigmoid made exact, and each ZipMap's output left as a matrix."""
         model = proto.ModelProto()
         model.CopyFrom(self.model)
-        exact = {}
+        replaced = self._exact_sigmoids()
         for output in model.graph.output:
+            if (node := self._last_step(output.name)) is not None and node.op_type == "ZipMap":
+                replaced[node.output[0]] = [proto.NodeProto(op_type="Identity", input=node.input, output=node.output)]
+                output.type.tensor_type.elem_type = proto.TensorProto.FLOAT
+                output.type.tensor_type.shape.dim.add()
+                output.type.tensor_type.shape.dim.add(dim_value=len(self.class_labels() or ()))
+                del model.graph.value_info[:]
+                if self._opset() is None:
+                    model.opset_import.add(domain="", version=13)
+        del model.graph.node[:]
+        for node in self.model.graph.node:
+            model.graph.node.extend(replaced.get(node.output[0] if node.output else "", [node]))
+        return model.SerializeToString()
+
+    def to_probe(self) -> bytes | None:
+        """`to_serve` with unknown categories allowed, or None where they are already."""
+        model = proto.ModelProto.FromString(self.to_serve()) if self._strict_encoders(self.model) else None
+        for setting in self._strict_encoders(model) if model else ():
+            setting.i = 1
+        return model.SerializeToString() if model else None
+
+    @staticmethod
+    def _strict_encoders(model: proto.ModelProto) -> list[proto.AttributeProto]:
+        encoders = (node for node in model.graph.node if node.op_type == "OneHotEncoder")
+        return [setting for node in encoders for setting in node.attribute if setting.name == "zeros" and not setting.i]
+
+    def _opset(self) -> int | None:
+        return next((opset.version for opset in self.model.opset_import if opset.domain in ("", "ai.onnx")), None)
+
+    def _exact_sigmoids(self) -> dict[str, list[proto.NodeProto]]:
+        exact = {}
+        for output in self.model.graph.output if (self._opset() or 0) >= _BROADCASTING_OPSET else ():
             node, element_type = self._last_step(output.name, through_casts=False), output.type.tensor_type.elem_type
             if node is not None and node.op_type == "Sigmoid" and element_type in _REAL_TYPES:
                 exact[node.output[0]] = exact_sigmoid(node.input[0], node.output[0], element_type)
-        del model.graph.node[:]
-        for node in self.model.graph.node:
-            model.graph.node.extend(exact.get(node.output[0] if node.output else "", [node]))
-        return model.SerializeToString()
+        return exact
 
     def _last_step(self, name: str, through_casts: bool = True) -> proto.NodeProto | None:
         for _ in self._producers:  # Bounded, since a damaged graph may hold a cycle.

@@ -22,10 +22,12 @@ def checksum(graph: bytes) -> str:
 
 def load_version(store: Store, name: str, version: int, device: Device) -> Model:
     folder = store.folder(name, version)
-    return load_graph(name, version, _read(folder / GRAPH), Manifest.read(folder / MANIFEST), device)
+    return load_graph(name, version, _read(folder / GRAPH), Manifest.read(folder / MANIFEST), device, folder)
 
 
-def load_graph(name: str, version: int, graph: bytes, manifest: Manifest | None, device: Device) -> Model:
+def load_graph(
+    name: str, version: int, graph: bytes, manifest: Manifest | None, device: Device, folder: Path | None = None
+) -> Model:
     if manifest is not None and manifest.checksum != checksum(graph):
         raise LoadError(f"{GRAPH} does not match the checksum in its manifest: it is cut short or was changed")
     if manifest is not None and manifest.training is not None:
@@ -34,10 +36,11 @@ def load_graph(name: str, version: int, graph: bytes, manifest: Manifest | None,
         # Imported here: a store of trained models never pays for protobuf.
         from app.inference.foreign import open_foreign
 
-        session, described = open_foreign(graph, device)
+        foreign = open_foreign(graph, device, folder)
+        session = foreign.session
         if manifest is None and NEEDS_MANIFEST in session.metadata:
             raise LoadError(f"the graph needs its {MANIFEST}, which is missing: {session.metadata[NEEDS_MANIFEST]}")
-        manifest = manifest or described
+        manifest = manifest or foreign.describe()
     model = Model(name, version, manifest, session)
     _check_samples(model)
     return model

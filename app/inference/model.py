@@ -1,7 +1,8 @@
 """One loaded version. HTTP, file scoring, the export check and the gate all get their answers here."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from app.inference import calendar
 from app.inference.decisions import Decider
 from app.inference.encoder import Encoder, Warnings
 from app.inference.ranges import Ranges
-from app.inference.session import Array, Session, runtime_cause
+from app.inference.session import Array, Session, Tensor, runtime_cause
+from app.inference.tensors import Signature
 from app.store.manifest import Cell, Manifest
 
 # The most rows in one forward pass, which bounds the memory of its hidden layers.
 PASS_ROWS = 4096
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_NOTHING = np.empty(0)
 
 
 @dataclass(slots=True)
@@ -28,6 +30,13 @@ class Result:
     values: Array
     predictions: Array
     odd: Array | None  # Rows with an input out of range or an output that is not finite; None if there are none.
+    aligned: bool = True  # Whether every output has a line a row. If not, the result cannot be shared out.
+
+    def whole(self) -> "Result":
+        """Itself, if it has an answer for each row."""
+        if len(self.values) != len(self.rows):
+            raise InputError("the model does not give one answer for each row: send one row a request", "model_failed")
+        return self
 
     def part(self, start: int, stop: int) -> "Result":
         cut = slice(start, stop)
@@ -53,52 +62,70 @@ class Model:
 
     def __init__(self, name: str, version: int, manifest: Manifest, session: Session) -> None:
         self.name, self.version, self.manifest, self.session = name, version, manifest, session
-        self.encoder = Encoder(manifest.features)
-        self.decider = Decider(manifest)
         self._dates = calendar.date_columns(manifest.features)
-        outputs = [tensor.name for tensor in session.outputs]
-        if session.width != self.encoder.width + len(self._dates) * len(calendar.PARTS):
+        names = [tensor.name for tensor in session.outputs]
+        if session.width != len(manifest.features) + len(self._dates) * len(calendar.PARTS):
             raise LoadError(f"the graph takes {session.width} values a row, which does not fit its manifest")
-        if manifest.output not in outputs:
+        if manifest.output is not None and manifest.output not in names:
             raise LoadError(f"the graph has no output {show(manifest.output)}, which its manifest names")
-        self._output = outputs.index(manifest.output)
-        # A model trained here centres its input in float64, and then computes in float32.
-        largest = _FLOAT32_MAX if manifest.training else float(np.finfo(session.inputs[0].dtype).max)
-        self._ranges = Ranges(self.encoder, np.full(self.encoder.width, largest))
+        self.encoder = Encoder(manifest.features, session)
+        self.decider = Decider(manifest, manifest.output in session.bounded)
+        self.signature = Signature(manifest, session, self.encoder)
+        self._ranges = Ranges(self.encoder)
+        self._places = {name: index for index, name in enumerate(names)}
+        self._answering = list(range(len(names))) if manifest.output is None else [names.index(manifest.output)]
 
     def run(self, rows: Array) -> Result:
-        """One forward pass over encoded rows, which may come from many callers."""
-        odd = self._ranges.odd_rows(rows)
+        """One forward pass over encoded rows, which may come from many callers if the session is independent."""
+        count, odd = len(rows), self._ranges.odd_rows(rows)
         fed = rows if odd is None else self._ranges.harmless(rows)
         try:
-            outputs = self.session.run(calendar.with_calendar(fed, self._dates))
+            outputs = self.session.run(calendar.with_calendar(fed, self._dates) if self._dates else fed)
         except Exception as error:
             # The graph passed its checks at load. On a CPU that leaves the rows to blame, but a GPU can itself fail.
             kind = InputError if self.session.device == "cpu" else DenserveError
             raise kind(f"the model cannot compute these rows: {runtime_cause(error)}", "model_failed") from None
-        if any(output.shape[:1] != rows.shape[:1] for output in outputs):
-            raise InputError("the model did not give one answer for each row", "model_failed")
-        values = self.decider.values(outputs[self._output])
-        finite = np.isfinite(values)
+        aligned = True
+        for output in outputs:
+            aligned = aligned and output.shape[:1] == (count,)
+        answering = [outputs[index] for index in self._answering]
+        if not aligned and count > 1 and any(output.shape[:1] != (count,) for output in answering):
+            return Result(rows, outputs, _NOTHING, _NOTHING, odd, False)
+        values = self.decider.values(answering, count)
+        finite = np.isfinite(values) if values.dtype.kind == "f" else _finite_cells(values)
         if np.count_nonzero(finite) != finite.size:
-            broken = np.asarray(~finite.reshape(len(rows), -1).all(axis=1))
+            broken = np.asarray(~finite.reshape(count, -1).all(axis=1))
             odd = broken if odd is None else odd | broken
-        return Result(rows, outputs, values, self.decider.predictions(values), odd)
+        return Result(rows, outputs, values, self.decider.predictions(values), odd, aligned)
 
     def check(self, result: Result, start: int, stop: int, warnings: Warnings, first_row: int = 1) -> None:
         """Refuse one caller's share of a result, or add to its warnings."""
         if result.odd is None or not result.odd[start:stop].any():
             return
         self._ranges.check(result.rows[start:stop], warnings, first_row)
-        for position in np.argwhere(~np.isfinite(result.values[start:stop]))[:1]:
-            raise InputError(
-                f"row {first_row + position[0]}: the model's output is not finite; a value may be too large for it",
-                "output_not_finite",
+        for position in np.argwhere(~_finite_cells(result.values[start:stop]))[:1]:
+            raise _not_finite(f"row {first_row + position[0]}: the model's output")
+
+    def tensors(self, result: Result, start: int, stop: int, wanted: list[Tensor]) -> list[tuple[str, Array]]:
+        """One caller's share of the graph's own outputs."""
+        found = []
+        for tensor in wanted:
+            output = result.outputs[self._places[tensor.name]]
+            output = output[start:stop] if result.aligned else output
+            # `check` has seen the answering output, unless only a part of it answers.
+            seen = (
+                result.aligned and tensor.name == self.manifest.output and output.size == result.values[start:stop].size
             )
+            if not seen and not _finite_cells(output).all():
+                raise _not_finite(f"the model's output {show(tensor.name)}")
+            found.append((tensor.name, output))
+        return found
 
     def predict(self, rows: Array, warnings: Warnings | None = None, first_row: int = 1) -> Result:
-        """Checked answers for one caller's encoded rows, computed on this thread."""
-        result = Result.join(rows, [self.run(rows[at : at + PASS_ROWS]) for at in range(0, len(rows), PASS_ROWS)])
+        """Checked answers for rows that have nothing to do with each other, computed on this thread."""
+        size = PASS_ROWS if self.session.independent else 1
+        parts = [self.run(rows[at : at + size]) for at in range(0, len(rows), size)]
+        result = Result.join(rows, [replace(part.whole(), outputs=[]) for part in parts])
         self.check(result, 0, len(rows), {} if warnings is None else warnings, first_row)
         return result
 
@@ -112,3 +139,17 @@ class Model:
             column.write(column.feature.summary.typical if column.feature.summary else 1.0)
             for column in self.encoder.columns
         ]
+
+
+def _finite_cells(values: Array) -> Array:
+    if values.dtype.kind != "O":
+        return np.asarray(np.isfinite(values))
+    return np.array([not isinstance(cell, float) or math.isfinite(cell) for cell in values.flat], bool).reshape(
+        values.shape
+    )
+
+
+def _not_finite(what: str) -> InputError:
+    return InputError(
+        f"{what} is not finite, or is no probability; a value may be too large for it", "output_not_finite"
+    )

@@ -13,10 +13,14 @@ _TILED_VALUES = 8192
 
 
 class Ranges:
-    def __init__(self, encoder: Encoder, largest: Array) -> None:
-        """`largest` is the most that each feature's type holds."""
+    def __init__(self, encoder: Encoder) -> None:
         self._columns = encoder.columns
-        self._limit = largest.astype(np.float64)
+        self._numbers = np.array([column.feature.kind == "number" for column in encoder.columns])
+        # A model trained here takes float64, to centre it, but then computes in float32.
+        types = [np.float32 if column.feature.summary else column.dtype for column in encoder.columns]
+        self._limit = np.array(
+            [np.finfo(t).max if number else np.inf for t, number in zip(types, self._numbers, strict=True)], float
+        )
         self._low, self._high = -self._limit, self._limit.copy()
         for index, column in enumerate(encoder.columns):
             summary = column.feature.summary
@@ -31,7 +35,7 @@ class Ranges:
 
     def odd_rows(self, rows: Array) -> Array | None:
         """Which rows need `check`, or None if none does. This runs once for a whole batch."""
-        count = len(rows)
+        count, rows = len(rows), self._floats(rows)
         low, high = (self._lows[:count], self._highs[:count]) if count <= len(self._lows) else (self._low, self._high)
         outside = rows < low
         outside |= rows > high
@@ -39,9 +43,10 @@ class Ranges:
 
     def harmless(self, rows: Array) -> Array:
         """The rows with zero for each number that `check` will refuse, so that their batch can run."""
-        return np.where(np.abs(rows) > self._limit, 0, rows)
+        return np.where(np.abs(self._floats(rows)) > self._limit, 0, rows)
 
     def check(self, rows: Array, warnings: Warnings, first_row: int) -> None:
+        rows = self._floats(rows)
         for row, index in np.argwhere(np.abs(rows) > self._limit)[:1]:
             raise InputError(
                 f"row {first_row + row}: feature {self._columns[index].name} is too large for this model: "
@@ -57,3 +62,6 @@ class Ranges:
                     f"row {first_row + row}: feature {column.name} is {rows[row, index]:.10g}, far outside "
                     f"its training range of {summary.minimum:.10g} to {summary.maximum:.10g}",
                 )
+
+    def _floats(self, rows: Array) -> Array:
+        return np.where(self._numbers, rows, 0).astype(np.float64) if rows.dtype.kind == "O" else rows

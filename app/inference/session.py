@@ -4,6 +4,8 @@ import logging
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ logger = logging.getLogger("denserve")
 
 # A smaller graph loses more by waking threads than it gains, and each session would keep a pool of its own.
 _THREADED_BYTES = 1 << 19
+_MOST_FEATURES = 100_000
 _TYPES = {"float": "float32", "double": "float64", "string": "object"} | {
     name: name for name in ("float16", "bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 }
@@ -28,7 +31,7 @@ class Tensor:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]  # The first dimension counts rows; -1 is any size.
 
-    @property
+    @cached_property
     def width(self) -> int:
         return math.prod(self.shape[1:])
 
@@ -46,24 +49,61 @@ class Session:
                 session, self.device = open_session(graph, False, threads), "cpu"
                 logger.warning("a graph that CUDA cannot run is served on the CPU: %s", runtime_cause(error))
         except Exception as error:
-            raise LoadError(f"onnxruntime cannot load model.onnx on {self.device}: {runtime_cause(error)}") from None
+            raise LoadError(f"onnxruntime cannot load it on {self.device}: {runtime_cause(error)}") from None
         self.metadata: dict[str, str] = session.get_modelmeta().custom_metadata_map
         self.inputs = [_tensor(found) for found in session.get_inputs()]
         self.outputs = [_tensor(found) for found in session.get_outputs()]
-        if len(self.inputs) != 1 or self.inputs[0].dtype.kind != "f":
-            raise LoadError("the graph must have one input, of floating-point numbers")
         for tensor in self.inputs:
-            if not tensor.shape or min(tensor.shape[1:], default=1) < 1:
-                raise LoadError(f"input {show(tensor.name)} has shape {list(tensor.shape)}: a row needs a fixed size")
+            # A lone fixed dimension could be rows or features, and a guess could be silently wrong.
+            if (
+                not tensor.shape
+                or min(tensor.shape[1:], default=1) < 1
+                or (len(tensor.shape) == 1 and tensor.shape[0] > 1)
+            ):
+                raise LoadError(
+                    f"input {show(tensor.name)} has shape {list(tensor.shape)}: "
+                    "its first dimension must count rows, and the others must be fixed"
+                )
+        fixed = {tensor.shape[0] for tensor in self.inputs} - {-1}
+        if not self.inputs or len(fixed) > 1:
+            raise LoadError("the graph must have inputs, and they must agree on the number of rows")
+        self.fixed_rows = next(iter(fixed), None)
+        # Both are so of a graph that denserve trained. `open_foreign` finds out for any other.
+        self.independent = True
+        self.bounded = {tensor.name for tensor in self.outputs}
         self.width = sum(tensor.width for tensor in self.inputs)
+        if self.width > _MOST_FEATURES:
+            raise LoadError(f"a row has {self.width:,} values, and the limit is {_MOST_FEATURES:,}")
+        # float64 holds every value of the other types exactly.
+        wide = any(tensor.dtype.kind == "O" or tensor.dtype.name.endswith("int64") for tensor in self.inputs)
+        self.row_type: np.dtype[Any] = np.dtype(object if wide else np.float64)
         self._run = session.run
         self._names = [tensor.name for tensor in self.outputs]
-        self._shape = (-1, *self.inputs[0].shape[1:])
+        ends = accumulate(tensor.width for tensor in self.inputs)
+        self._feeds = [
+            (t.name, slice(end - t.width, end), t.dtype, (-1, *t.shape[1:]))
+            for t, end in zip(self.inputs, ends, strict=True)
+        ]
 
     def run(self, rows: Array) -> list[Array]:
         """Safe on any thread. The caller has checked that every value fits its input's type."""
-        tensor = self.inputs[0]
-        feed = {tensor.name: rows.astype(tensor.dtype, copy=False).reshape(self._shape)}
+        size, count = self.fixed_rows, len(rows)
+        if size is None or size == count:
+            return self._pass(rows)
+        if not self.independent:
+            raise ValueError(f"it takes exactly {size} rows at a time")
+        padded = rows[np.minimum(np.arange(-(-count // size) * size), count - 1)]
+        passes = [self._pass(padded[at : at + size]) for at in range(0, count, size)]
+        if size > 1 and any(output.shape[:1] != (size,) for output in passes[0]):
+            raise ValueError(f"it does not give one answer for each of its {size} rows")
+        return [
+            (np.concatenate if o[0].shape[:1] == (size,) else np.stack)(o)[:count] for o in zip(*passes, strict=True)
+        ]
+
+    def _pass(self, rows: Array) -> list[Array]:
+        feed = {
+            name: rows[:, cut].astype(dtype, "C", copy=False).reshape(shape) for name, cut, dtype, shape in self._feeds
+        }
         outputs: list[Array] = self._run(self._names, feed)
         return outputs
 

@@ -77,6 +77,10 @@ class Trial:
                 self._compare(copies[1::2])
             return
         theirs = np.concatenate([values for _, values, _ in copies])
+        if ours.dtype.kind == "O" or ours.shape != theirs.shape:  # Text, which can only be equal or not.
+            self.agreed += sum(a == b for a, b in zip(ours.tolist(), theirs.tolist(), strict=True))
+            self.rows += len(ours)
+            return
         gaps = np.abs(ours.astype(np.float64) - theirs).reshape(len(ours), -1)
         if model.decider.classes is None:
             same = (gaps <= _AGREEMENT * np.abs(theirs).reshape(gaps.shape)).all(axis=1)

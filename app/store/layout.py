@@ -122,6 +122,6 @@ def no_such_model(name: str, names: list[str]) -> NotFoundError:
     return NotFoundError(f"no model is named {show(name)}; the store has {show_all(names) or 'none'}", "no_such_model")
 
 
-def no_such_version(name: str, version: int, versions: list[int]) -> NotFoundError:
+def no_such_version(name: str, version: int | str, versions: list[int]) -> NotFoundError:
     known = show_all(reversed(versions))
     return NotFoundError(f"model {show(name)} has no version {show(version)}; it has {known}", "no_such_version")

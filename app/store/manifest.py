@@ -79,7 +79,7 @@ class Manifest(Record):
     features: list[Feature] = Field(min_length=1)
     classes: list[Label] | None = None
     threshold: float | None = Field(None, ge=0, le=1)
-    output: str = Field(description="The graph's output that answers /predict.")
+    output: str | None = Field(description="The graph's output that answers /predict, or None for all side by side.")
     meaning: Meaning
     checksum: str | None = Field(None, description="SHA-256 of model.onnx.")
     created: str | None = None

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from benchmarks.serving.protocols import PREDICT, Protocol
+from benchmarks.serving.protocols import BINARY, OPEN_INFERENCE, PREDICT, TF_SERVING, Protocol
 
 PEERS = Path(__file__).parents[1] / "peers"
 
@@ -25,4 +25,9 @@ DENSERVE = Server(
 )
 FASTAPI = Server("fastapi", (sys.executable, str(PEERS / "plain_fastapi.py"), "{store}", "{port}"), PREDICT)
 
-SERVERS = {server.name: server for server in (DENSERVE, FASTAPI)}
+PROTOCOLS = [
+    replace(DENSERVE, name=name, protocol=protocol)
+    for name, protocol in (("tf-serving", TF_SERVING), ("open-inference", OPEN_INFERENCE), ("binary", BINARY))
+]
+
+SERVERS = {server.name: server for server in (DENSERVE, *PROTOCOLS, FASTAPI)}

@@ -20,6 +20,13 @@ class Target:
 SERVER_TARGETS = (
     *(Target(name, "denserve", ("fastapi",), 3) for name, workload in WORKLOADS.items() if not workload.lone),
     Target("lone", "denserve", ("fastapi",), 1),
+    *(
+        Target(name, protocol, ("denserve",), 0.75)
+        for protocol in ("tf-serving", "open-inference")
+        for name, workload in WORKLOADS.items()
+        if not workload.lone
+    ),
+    Target("digits-256", "binary", ("open-inference",), 3),
 )
 TRAINED_TARGETS = tuple(Target(name, "trained", ("bare",), 0.85) for name in ("coffee-1", "coffee-1000"))
 FIRST_ANSWER_SECONDS = 1.5

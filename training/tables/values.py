@@ -57,7 +57,8 @@ class ValueReader:
             return values
         cells, indices = spellings(column)
         rows = (np.unique(indices, return_index=True)[1] + first_row).tolist()
-        return np.array([encoder.read(cell, row, warnings) for cell, row in zip(cells, rows, strict=True)])[indices]
+        read = [encoder.read(cell, row, warnings) for cell, row in zip(cells, rows, strict=True)]
+        return np.array(read, object if feature.kind in ("integer", "text") else np.float64)[indices]
 
 
 def stray_error(kind: str, name: str, cell: str, row: int) -> InputError:

@@ -1,0 +1,62 @@
+"""What a codec is, and which one a path gets."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Protocol
+
+from app.api.guard import RequestHeaders
+from app.api.native import PredictCall
+from app.api.open_inference import InferCall
+from app.api.replies import Reply
+from app.api.tf_serving import TfCall
+from app.inference.encoder import Warnings
+from app.inference.model import Model, Result
+from app.inference.session import Array
+from app.settings import Settings
+
+
+class Call(Protocol):
+    """One request in one protocol. Making it decodes the body, and checks all that needs no model."""
+
+    model: str | None
+    version: int | str | None
+    warnings: Warnings
+
+    def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None: ...
+
+    def rows(self, model: Model) -> Array:
+        """Any thread may call this, and again for another version."""
+
+    def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    protocol: str
+    call: type[Call]
+    misfit_status: int  # For input that is readable, but wrong.
+    model: str | None = None
+    version: int | str | None = None
+
+
+NATIVE = Route("predict", PredictCall, 422)
+_MODEL = r"/models/(?P<model>[^/:?%#]+)(?:/versions/(?P<version>[0-9]{1,18})"
+_TF = re.compile(rf"/v1{_MODEL}|/labels/(?P<label>[^/:?%#]+))?:predict")
+_OPEN = re.compile(rf"/v2{_MODEL})?/infer")
+
+
+@lru_cache(maxsize=1024)
+def find_route(path: str) -> Route | None:
+    """The route of a POST that asks for predictions."""
+    if path == "/predict":
+        return NATIVE
+    if found := _TF.fullmatch(path):
+        return Route(
+            "tf_serving", TfCall, 400, found["model"], int(found["version"]) if found["version"] else found["label"]
+        )
+    if found := _OPEN.fullmatch(path):
+        return Route(
+            "open_inference", InferCall, 400, found["model"], int(found["version"]) if found["version"] else None
+        )
+    return None

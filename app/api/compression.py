@@ -1,0 +1,31 @@
+"""Inflates a request's body, no further than the size limit."""
+
+import gzip
+import io
+import zlib
+
+from app.errors import TooLargeError, UnreadableError, show
+
+
+def inflate(body: bytes, encoding: bytes, limit: int) -> bytes:
+    name = encoding.decode("latin-1").strip().lower()
+    try:
+        if name in ("gzip", "x-gzip"):
+            data, whole = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1), True
+        elif name == "deflate":
+            stream = zlib.decompressobj()
+            data = stream.decompress(body, limit + 1)
+            whole = stream.eof and not stream.unused_data
+        elif name in ("identity", ""):
+            return body
+        else:
+            raise UnreadableError(
+                f"Content-Encoding {show(name)} is not supported: use gzip or deflate", "bad_encoding"
+            )
+    except (OSError, EOFError, zlib.error):
+        data, whole = b"", False
+    if len(data) > limit:
+        raise TooLargeError(f"the body inflates past the limit of {limit:,} bytes", "body_too_large")
+    if not whole:
+        raise UnreadableError(f"the body is not valid {name} data", "bad_encoding")
+    return data

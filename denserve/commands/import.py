@@ -1,0 +1,49 @@
+import csv
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from app.errors import plural, show_all
+from app.store.layout import GRAPH, check_name
+from denserve.options import add_file_options, add_store_options, file_options, store_to_write
+from denserve.rollout import add_rollout_options, finish_rollout, wanted_rollout
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a .keras, .h5, .onnx or weights .json file")
+    parser.add_argument("--name", required=True, help="the model's name in the store")
+    parser.add_argument("--features", type=_names, metavar="A,B,...", help="feature names, in the model's order")
+    parser.add_argument("--classes", type=_names, metavar="NO,YES", help="class names, in the order of the output")
+    parser.add_argument("--threshold", type=float, help="for a binary model (default 0.5)")
+    meanings = ["probabilities", "logits", "log-probabilities", "values"]
+    parser.add_argument("--output-is", dest="meaning", choices=meanings, help="default: what the graph shows")
+    parser.add_argument(
+        "--output", metavar="NAME", help="the ONNX output that answers /predict; otherwise a name for it"
+    )
+    parser.add_argument("--input-name", metavar="NAME", help="the input's name for a Keras or weights file")
+    parser.add_argument("--target", metavar="COLUMN", help="the labels in the --test file")
+    add_store_options(parser)
+    add_rollout_options(parser)
+    add_file_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from training.importing import ImportOptions, import_model
+    from training.judging import Evidence
+    from training.publishing import publish
+
+    rollout = wanted_rollout(arguments)
+    options = ImportOptions(**{field.name: getattr(arguments, field.name) for field in fields(ImportOptions)})
+    model, graph = import_model(arguments.file, check_name(arguments.name), options)
+    evidence = Evidence(None, None, arguments.test, file_options(arguments), arguments.target, arguments.missing or [])
+    published = publish(store_to_write(arguments), model, {GRAPH: graph}, evidence if arguments.test else None, rollout)
+    classes, names = model.manifest.classes, model.encoder.names
+    answer = f"classes {show_all(classes)}" if classes else "values that are not known to be probabilities"
+    lines = [f"It takes {plural(len(names), 'feature')} ({show_all(names, 6)}), and answers with {answer}."]
+    if not model.session.independent:
+        lines.append("Its rows may depend on each other, so callers' rows will never share a pass.")
+    return finish_rollout(arguments, model, published, {"batched": model.session.independent}, lines)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
