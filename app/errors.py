@@ -28,6 +28,10 @@ class UnreadableError(InputError):
     code = "unreadable"
 
 
+class UnauthorizedError(InputError):
+    code = "no_valid_key"
+
+
 class ForbiddenError(InputError):
     code = "forbidden"
 

@@ -1,8 +1,12 @@
 """`uvicorn app.main:app` serves the store, with settings from DENSERVE_* variables."""
 
+import logging.config
+
 from app.api.service import Service
-from app.logs import start_logging
+from app.logs import log_config
 from app.settings import Settings
 
-start_logging()
-app = Service(Settings())
+_settings = Settings()
+if not logging.getLogger("denserve").handlers:
+    logging.config.dictConfig(log_config(_settings, ("denserve",)))
+app = Service(_settings)

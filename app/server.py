@@ -1,33 +1,73 @@
-"""Runs the service on uvicorn."""
+"""Runs the service on uvicorn, in one process or several."""
 
 import os
+import resource
+import signal
+import ssl
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
 
 import uvicorn
 
-from app.api.connection import Connection
-from app.api.lane import Lane
+from app.cpus import usable_cpus
+from app.errors import InputError
 from app.inference.device import choose_device
-from app.settings import PREFIX, Settings
+from app.keys import Keys
+from app.logs import log_config
+from app.settings import Settings
 from app.store.layout import Store
+
+MOST_DEFAULT_WORKERS = 4
+_FINISH_SECONDS = 30
 
 
 def serve(settings: Settings) -> None:
-    # Both are found again as the service starts. Failing here gives one line in place of a worker's traceback.
+    # Each worker does these again. Failing here gives one line in place of workers that die and are replaced.
     Store.for_reading(settings.models)
-    if settings.device == "cuda":
-        choose_device("cuda")
-    # Workers are new processes, which read their settings from the environment.
-    for name, value in settings.model_dump(exclude_none=True).items():
-        os.environ[PREFIX + name.upper()] = ",".join(value) if isinstance(value, list) else str(value)
-    uvicorn.run(
-        "app.main:app",
-        host=settings.host,
-        port=settings.port,
-        workers=settings.workers,
-        http=Lane if settings.fast_lane else Connection,
-        lifespan="on",
-        ws="none",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-    )
+    Keys(settings)
+    _check_tls(settings)
+    on_gpu = choose_device(settings.device).name == "cuda"
+    workers = settings.workers or (1 if on_gpu else min(MOST_DEFAULT_WORKERS, usable_cpus()))
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    # uvicorn raises the signal again after its shutdown, which would otherwise end the process with status 143.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with ExitStack() as stack:
+        shared = stack.enter_context(tempfile.TemporaryDirectory(prefix="denserve-")) if workers > 1 else None
+        os.environ.update(settings.model_copy(update={"workers": workers, "shared_folder": shared}).as_variables())
+        uvicorn.run(
+            "app.main:app",
+            host=settings.host,
+            port=settings.port,
+            workers=workers,
+            http="app.api.lane:Lane" if settings.fast_lane else "app.api.connection:Connection",
+            lifespan="on",
+            ws="none",
+            log_config=log_config(settings),
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=settings.keep_alive_seconds,
+            timeout_lame_duck=settings.drain_seconds,
+            timeout_graceful_shutdown=_FINISH_SECONDS,
+            timeout_worker_healthcheck=_FINISH_SECONDS,
+            ssl_certfile=settings.ssl_certfile,
+            ssl_keyfile=settings.ssl_keyfile,
+            ssl_ca_certs=settings.ssl_ca_certs,
+            ssl_cert_reqs=ssl.CERT_REQUIRED if settings.ssl_ca_certs else ssl.CERT_NONE,
+        )
+
+
+def _check_tls(settings: Settings) -> None:
+    if settings.ssl_certfile is None:
+        if settings.ssl_keyfile or settings.ssl_ca_certs:
+            raise InputError("TLS needs --ssl-certfile too")
+        return
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile)
+        if settings.ssl_ca_certs:
+            context.load_verify_locations(settings.ssl_ca_certs)
+    except OSError as error:
+        raise InputError(f"the TLS files cannot be loaded: {error}") from None

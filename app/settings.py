@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 PREFIX = "DENSERVE_"
@@ -22,15 +22,32 @@ class Settings(BaseSettings):
     models: Path | None = Field(None, description="the model store (default ./models, or else the packaged examples)")
     host: str = Field("127.0.0.1", description="the address to listen on")
     port: int = Field(8000, ge=0, le=65535, description="the port to listen on")
-    workers: int = Field(1, ge=1, description="processes that serve")
+    workers: int | None = Field(None, ge=1, description="processes that serve (default: one a CPU, at most 4)")
     device: Literal["auto", "cuda", "cpu"] = Field("auto", description="auto, cuda or cpu")
     allowed_hosts: Words = Field([], description="names with dots that callers may use as Host; * allows any")
     require: Words = Field([], description="the models that readiness waits for (default: all that are live at start)")
     fast_lane: bool = Field(True, description="answer plain predictions straight from the connection")
     max_body_bytes: int = Field(64 * 2**20, ge=1, description="the largest request body")
     max_rows: int = Field(100_000, ge=1, description="the most rows in one request")
+    max_inflight_bytes: int = Field(256 * 2**20, ge=1, description="bytes that a worker holds for large requests")
+    max_queue_seconds: float = Field(0.5, gt=0, description="the expected wait past which a model sheds requests")
+    max_connections: int = Field(10_000, ge=1, description="open connections to a worker")
+    request_seconds: int = Field(60, ge=1, description="the time to send a request")
+    reply_seconds: int = Field(60, ge=1, description="the time to read a reply")
+    keep_alive_seconds: int = Field(75, ge=1, description="how long an idle connection stays open")
+    drain_seconds: int = Field(0, ge=0, description="how long to keep accepting after SIGTERM")
+    api_keys_file: Path | None = Field(None, description="a file of API keys, one a line, which may change")
+    ssl_certfile: str | None = Field(None, description="the TLS certificate")
+    ssl_keyfile: str | None = Field(None, description="its private key")
+    ssl_ca_certs: str | None = Field(None, description="demand client certificates from these authorities")
+    log_format: Literal["auto", "json", "text"] = Field("auto", description="auto is text on a terminal, and else json")
+    access_log: bool = Field(False, description="log a line for each request")
 
-    @property
-    def max_body(self) -> str:
-        """The body limit, for messages."""
-        return f"{self.max_body_bytes:,} bytes"
+    # These have no description, and so no option. Any user can read a command line, so keys are never given there.
+    api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
+    shared_folder: Path | None = None
+
+    def as_variables(self) -> dict[str, str]:
+        """For workers, which are new processes. The keys are in the environment already."""
+        values = {name: value for name, value in self if value is not None and name != "api_keys"}
+        return {PREFIX + n.upper(): ",".join(v) if isinstance(v, list) else str(v) for n, v in values.items()}

@@ -10,3 +10,15 @@ bench-quality: $(VENV)/.dev
 
 bench-scale: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+.PHONY: bench-swaps stress fuzz
+
+bench-swaps: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.swaps $(ARGS)
+
+stress: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.stress $(ARGS)
+
+fuzz: $(VENV)/.dev
+	$(INSTALL) '.[fuzz]'
+	$(BIN)/python -m benchmarks.fuzz $(ARGS)

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,3 +46,23 @@ def test_a_plain_matrix_takes_the_fast_way(rows, indent):
         json.dumps({"model": "m", "instances": rows}, indent=indent).encode(), ["instances"], read_rows, 1000
     )
     assert isinstance(found["instances"], np.ndarray)
+
+
+cells = st.integers(-(2**63), 2**63) | numbers | st.sampled_from([None, "a", "],[", '"},{"', ",", "\\"])
+rows = st.lists(cells, max_size=3) | st.dictionaries(
+    st.sampled_from(["a", "data", "instances"]), st.lists(cells, max_size=2) | cells
+)
+bulks = (
+    st.lists(rows, min_size=4, max_size=30)
+    | st.lists(numbers, min_size=20, max_size=60)
+    | matrices.map(lambda m: m * 6)
+)
+
+
+@given(bulks, st.sampled_from(["instances", "data"]), anything, layouts, st.integers(1, 40))
+def test_a_body_cut_into_pieces_decodes_to_what_was_sent(bulk, key, after, indent, piece_bytes):
+    fields = {key: bulk, "version": after, "other": {"data": bulk}}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("app.api.json_body.LARGE_BYTES", 0)
+        patch.setattr("app.api.large_json.PIECE_BYTES", 20 + piece_bytes)
+        assert decoded(fields, indent) == fields

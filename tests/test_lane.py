@@ -40,7 +40,12 @@ def chunked(body):
 
 bodies = st.sampled_from(BODIES)
 extras = st.sampled_from(
-    [b"Expect: 100-continue\r\n", b"Origin: http://elsewhere.example\r\n", b"Origin: http://localhost\r\n"]
+    [
+        b"X-Request-ID: r-1\r\n",
+        b"Expect: 100-continue\r\n",
+        b"Origin: http://elsewhere.example\r\n",
+        b"Origin: http://localhost\r\n",
+    ]
 )
 others = st.sampled_from([b"GET /health/ready", b"GET /predict", b"HEAD /predict", b"GET /nowhere"])
 requests = st.one_of(

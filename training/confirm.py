@@ -8,6 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from app.errors import DenserveError, InputError, show
+from app.keys import Keys
+from app.settings import Settings
 from app.store.layout import Store
 from app.store.manifest import Cell
 from training.publishing import Published
@@ -18,6 +20,7 @@ _ANSWERS_IN_A_ROW = 8
 
 
 def check_url(url: str) -> str:
+    Keys(Settings())  # A fault in them must not wait until a version is live.
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username
@@ -61,10 +64,11 @@ def _ask(name: str, published: Published, row: list[Cell], url: str, timeout: fl
 
 def _call(url: str, path: str, body: Any, timeout: float) -> Any:
     """http.client follows no redirect and uses no proxy."""
-    parts = urlsplit(url)
+    parts, keys = urlsplit(url), Keys(Settings()).all
+    headers = {"X-API-Key": keys[0]} if keys else {}
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     with closing(kind(parts.netloc, timeout=timeout)) as connection:
-        connection.request("POST" if body else "GET", parts.path + path, json.dumps(body) if body else None)
+        connection.request("POST" if body else "GET", parts.path + path, json.dumps(body) if body else None, headers)
         reply = connection.getresponse()
         data = reply.read(1 << 24)
     if reply.status != 200:

@@ -21,6 +21,7 @@ class Call(Protocol):
 
     model: str | None
     version: int | str | None
+    threshold: float | None
     warnings: Warnings
 
     def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None: ...
@@ -33,6 +34,7 @@ class Call(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    path: str
     protocol: str
     call: type[Call]
     misfit_status: int  # For input that is readable, but wrong.
@@ -40,23 +42,28 @@ class Route:
     version: int | str | None = None
 
 
-NATIVE = Route("predict", PredictCall, 422)
-_MODEL = r"/models/(?P<model>[^/:?%#]+)(?:/versions/(?P<version>[0-9]{1,18})"
-_TF = re.compile(rf"/v1{_MODEL}|/labels/(?P<label>[^/:?%#]+))?:predict")
+NATIVE = Route("/predict", "predict", PredictCall, 422)
+_MODEL = r"/models/(?P<model>[^/:?%#]{1,200})(?:/versions/(?P<version>[0-9]{1,18})"
+_TF = re.compile(rf"/v1{_MODEL}|/labels/(?P<label>[^/:?%#]{1, 200}))?:predict")
 _OPEN = re.compile(rf"/v2{_MODEL})?/infer")
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def find_route(path: str) -> Route | None:
     """The route of a POST that asks for predictions."""
     if path == "/predict":
         return NATIVE
     if found := _TF.fullmatch(path):
         return Route(
-            "tf_serving", TfCall, 400, found["model"], int(found["version"]) if found["version"] else found["label"]
+            path,
+            "tf_serving",
+            TfCall,
+            400,
+            found["model"],
+            int(found["version"]) if found["version"] else found["label"],
         )
     if found := _OPEN.fullmatch(path):
         return Route(
-            "open_inference", InferCall, 400, found["model"], int(found["version"]) if found["version"] else None
+            path, "open_inference", InferCall, 400, found["model"], int(found["version"]) if found["version"] else None
         )
     return None

@@ -4,10 +4,11 @@ import gzip
 import io
 import zlib
 
-from app.errors import TooLargeError, UnreadableError, show
+from app.errors import UnreadableError, show
 
 
-def inflate(body: bytes, encoding: bytes, limit: int) -> bytes:
+def inflate(body: bytes, encoding: bytes, limit: int) -> bytes | None:
+    """None if it inflates past `limit`."""
     name = encoding.decode("latin-1").strip().lower()
     try:
         if name in ("gzip", "x-gzip"):
@@ -25,7 +26,7 @@ def inflate(body: bytes, encoding: bytes, limit: int) -> bytes:
     except (OSError, EOFError, zlib.error):
         data, whole = b"", False
     if len(data) > limit:
-        raise TooLargeError(f"the body inflates past the limit of {limit:,} bytes", "body_too_large")
+        return None
     if not whole:
         raise UnreadableError(f"the body is not valid {name} data", "bad_encoding")
     return data

@@ -1,108 +1,185 @@
-"""Joins codecs to the prediction path: from headers and a body to a reply, through a callback.
+"""Joins codecs to the prediction path: from a route, headers and a body to a reply, through a callback.
 
-It owns no socket, so any transport can sit in front of it. It belongs to the event loop's thread.
+Keys, limits and metrics are all here. It owns no socket, and belongs to the event loop's thread. A transport makes
+an `Exchange`, and calls `admit`, `receive` for each piece of the body, and `handle`.
 """
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
 
 from app.api.calls import Call, Route
 from app.api.compression import inflate
-from app.api.guard import Guard, RequestHeaders
+from app.api.guard import Guard, RequestHeaders, request_id
+from app.api.json_body import LARGE_BYTES
 from app.api.replies import Reply, error_reply
-from app.errors import TooLargeError
+from app.errors import DenserveError, TooLargeError, UnavailableError
 from app.inference.batcher import Batcher
+from app.inference.catalog import Entry
 from app.inference.model import Model, Result
 from app.inference.registry import Pinned, Registry
 from app.inference.session import Array
-from app.inference.trial import Trial
+from app.logs import log_access
+from app.monitoring.tallies import Tallies
 from app.settings import Settings
 
-# A larger body is decoded on a thread, so that other callers are answered meanwhile.
-LOOP_BYTES = 4 << 20
+# A request up to this size is outside the byte budget, so that large ones can never crowd it out.
+SMALL_BYTES = 1 << 16
 
 
 class Exchange:
-    """One request on its way through a batcher. Its transport sets `abandoned` if the caller goes."""
+    """One request. `send` is called exactly once. Its transport sets `abandoned` if the caller goes."""
 
-    __slots__ = ("abandoned", "call", "model", "route", "rows", "send", "trial")
+    __slots__ = (
+        "abandoned", "call", "chunks", "entry", "gateway", "headers", "held", "model", "route", "rows", "send", "size",
+        "started",
+    )  # fmt: skip
     call: Call
     model: Model
     rows: Array
-    trial: Trial | None
 
-    def __init__(self, route: Route, send: Callable[[Reply], None]) -> None:
-        self.route, self.send = route, send
+    def __init__(
+        self, gateway: "Gateway", route: Route, headers: RequestHeaders, send: Callable[[Reply], None]
+    ) -> None:
+        self.gateway, self.route, self.headers, self.send = gateway, route, headers, send
+        self.chunks: list[bytes] = []
+        self.entry: Entry | None = None
         self.abandoned = False
+        self.size = self.held = 0
+        self.started = 0.0
 
     def finish(self, result: Result, start: int, stop: int) -> None:
+        model, call = self.model, self.call
         try:
             if result.odd is not None:
-                self.model.check(result, start, stop, self.call.warnings)
-            reply = self.call.reply(self.model, result, start, stop)
+                model.check(result, start, stop, call.warnings)
+            values = result.values[start:stop]
+            reply = call.reply(model, result, start, stop)
         except Exception as error:
-            self.fail(error)
-        else:
-            self.send(reply)
-            if self.trial is not None and self.trial.live is self.model and result.aligned:
-                self.trial.offer(self.call.rows, result.values[start:stop])
+            return self.fail(error)
+        seconds, pass_rows = perf_counter() - self.started, 0 if start else len(result.rows)
+        self.gateway.tallies.answered(model, self.route.protocol, call.threshold, seconds, values, pass_rows)
+        if self.entry and (trial := self.entry.trial) is not None and trial.live is model and result.aligned:
+            trial.offer(call.rows, values, self.size)
+        return self._end(reply)
 
     def fail(self, error: Exception) -> None:
-        self.send(error_reply(error, self.route.misfit_status))
+        reply, tallies = error_reply(error, self.route.misfit_status), self.gateway.tallies
+        code = error.code if isinstance(error, DenserveError) else "internal"
+        status = "499" if code == "abandoned" else str(reply[0])
+        tallies.count("requests", self.route.protocol, self.entry.name if self.entry else "", status)
+        tallies.count("errors", code)
+        self.chunks.clear()
+        self._end(reply, code)
+
+    def _end(self, reply: Reply, code: str | None = None) -> None:
+        gateway, identity = self.gateway, None
+        gateway.inflight_bytes -= self.held
+        if b"x-request-id" in self.headers and (identity := request_id(self.headers)):
+            reply = (reply[0], [*reply[1], (b"x-request-id", identity)], reply[2])
+        if gateway.access_log:
+            seconds = perf_counter() - self.started if self.started else 0
+            found = {"model": self.entry.name} if self.entry else {}
+            outcome = {"code": code} if code else {"version": self.model.version, "rows": len(self.rows)}
+            log_access("POST", self.route.path, reply[0], seconds, identity, **found, **outcome)
+        self.send(reply)
 
 
 class Gateway:
-    def __init__(self, settings: Settings, registry: Registry, guard: Guard) -> None:
-        self._settings, self._registry, self._guard = settings, registry, guard
+    def __init__(self, settings: Settings, registry: Registry, guard: Guard, tallies: Tallies) -> None:
+        self._settings, self._registry, self._guard, self.tallies = settings, registry, guard, tallies
+        self._most_bytes, self._most_seconds = settings.max_body_bytes, settings.max_queue_seconds
+        self.access_log = settings.access_log
+        self.inflight_bytes = 0
         self._tasks: set[asyncio.Task[None]] = set()
+        # Large bodies take turns on one thread, which bounds the memory of decoding them. Others do not wait for them.
+        self._large, self._small = ThreadPoolExecutor(1, "denserve-large"), ThreadPoolExecutor(1, "denserve-small")
 
     def admit(self, headers: RequestHeaders, local_address: str) -> None:
         """Refuse what the headers alone condemn, before any of the body is read."""
         self._guard.check(headers, local_address)
-        self.check_size(int(headers.get(b"content-length", 0)))
+        self._guard.check_key(headers)
+        if len(length := headers.get(b"content-length", b"")) > 4 or self._most_bytes < 10_000:
+            self._check_room(int(length or 0), 0)
 
-    def check_size(self, size: int) -> None:
-        if size > self._settings.max_body_bytes:
-            raise TooLargeError(f"the body is over the limit of {self._settings.max_body}", "body_too_large")
+    def receive(self, exchange: Exchange, chunk: bytes) -> None:
+        """Bytes count as they arrive, so that a caller cannot hold room just by declaring a length."""
+        exchange.size = size = exchange.size + len(chunk)
+        if size > SMALL_BYTES or size > self._most_bytes:
+            self._check_room(size, exchange.held)
+            self._hold(exchange, size)
+        exchange.chunks.append(chunk)
 
-    def handle(self, route: Route, headers: RequestHeaders, body: bytes, send: Callable[[Reply], None]) -> Exchange:
-        """Answer an admitted request. `send` is called exactly once, now or later."""
-        exchange = Exchange(route, send)
+    def handle(self, exchange: Exchange) -> None:
+        exchange.started = perf_counter()
         try:
-            if len(body) <= LOOP_BYTES and b"content-encoding" not in headers:
-                batcher = self._find(exchange, route.call(body, headers, self._settings))
+            if exchange.size <= LARGE_BYTES and b"content-encoding" not in exchange.headers:
+                body = b"".join(exchange.chunks)
+                batcher = self._find(exchange, exchange.route.call(body, exchange.headers, self._settings))
                 if type(batcher) is Batcher:
+                    exchange.chunks.clear()
                     exchange.model = batcher.model
                     exchange.rows = exchange.call.rows(batcher.model)
-                    batcher.submit(exchange)
-                    return exchange
+                    return batcher.submit(exchange, self._most_seconds)
         except Exception as error:
-            exchange.fail(error)
-            return exchange
-        task = asyncio.create_task(self._handle_slowly(exchange, headers, body))
+            return exchange.fail(error)
+        task = asyncio.create_task(self._handle_slowly(exchange))
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return exchange
+        return task.add_done_callback(self._tasks.discard)
+
+    def _check_room(self, size: int, held: int) -> None:
+        if size > self._most_bytes:
+            raise TooLargeError(f"the body is over the limit of {self._most_bytes:,} bytes", "body_too_large")
+        self._check_budget(size, held)
+
+    def _check_budget(self, size: int, held: int) -> None:
+        others = self.inflight_bytes - held
+        if size > SMALL_BYTES and others and others + size > self._settings.max_inflight_bytes:
+            raise UnavailableError("too many large requests are in flight: try again shortly", "overloaded")
+
+    def _hold(self, exchange: Exchange, size: int) -> None:
+        self.inflight_bytes += size - exchange.held
+        exchange.held = size
 
     def _find(self, exchange: Exchange, call: Call) -> Batcher | Pinned:
         if (route := exchange.route).model is not None:
             call.model, call.version = route.model, route.version
-        entry = self._registry.catalog.entry(call.model)
-        exchange.call, exchange.trial = call, entry.trial
+        exchange.call = call
+        exchange.entry = entry = self._registry.catalog.entry(call.model)
         return self._registry.choose(entry, call.version)
 
-    async def _handle_slowly(self, exchange: Exchange, headers: RequestHeaders, body: bytes) -> None:
+    async def _handle_slowly(self, exchange: Exchange) -> None:
         """The same steps, for a large or compressed body, or a version that must first be loaded."""
+        run = asyncio.get_running_loop().run_in_executor
         try:
-            found = self._find(exchange, await asyncio.to_thread(self._decode, exchange.route, headers, body))
+            thread = self._small
+            call = None if exchange.size > LARGE_BYTES else await run(thread, self._decode, exchange, LARGE_BYTES)
+            if call is None:
+                thread = self._large
+                call = await run(thread, self._decode, exchange, self._most_bytes)
+            if call is None:
+                raise TooLargeError(f"the body inflates past the limit of {self._most_bytes:,} bytes", "body_too_large")
+            self._resize(exchange, exchange.size)
+            found = self._find(exchange, call)
             batcher = found if isinstance(found, Batcher) else await asyncio.shield(found)
             exchange.model = batcher.model
-            exchange.rows = await asyncio.to_thread(exchange.call.rows, batcher.model)
+            exchange.rows = await run(thread, call.rows, batcher.model)
+            self._resize(exchange, exchange.size + exchange.rows.nbytes)
+            batcher.submit(exchange, self._most_seconds)
         except Exception as error:
             exchange.fail(error)
-        else:
-            batcher.submit(exchange)
 
-    def _decode(self, route: Route, headers: RequestHeaders, body: bytes) -> Call:
-        body = inflate(body, headers.get(b"content-encoding", b""), self._settings.max_body_bytes)
-        return route.call(body, headers, self._settings)
+    def _resize(self, exchange: Exchange, size: int) -> None:
+        self._check_budget(size, exchange.held)
+        self._hold(exchange, size)
+
+    def _decode(self, exchange: Exchange, most_bytes: int) -> Call | None:
+        """On a thread, while the loop leaves this exchange alone. None if it inflates past `most_bytes`."""
+        if exchange.abandoned:
+            raise DenserveError("the caller has gone", "abandoned")
+        encoding = exchange.headers.get(b"content-encoding", b"")
+        if (body := inflate(b"".join(exchange.chunks), encoding, min(most_bytes, self._most_bytes))) is None:
+            return None
+        exchange.chunks, exchange.size = [], len(body)
+        return exchange.route.call(body, exchange.headers, self._settings)

@@ -1,17 +1,21 @@
-"""Keeps web pages from elsewhere away from a service on someone's own machine."""
+"""Who may call: holders of a key, if there are keys, and no web page from elsewhere."""
 
 import ipaddress
+import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from app.errors import ForbiddenError, show
+from app.errors import ForbiddenError, UnauthorizedError, show
+from app.keys import Keys
 from app.settings import Settings
 
 RequestHeaders = dict[bytes, bytes]
+_REQUEST_ID = re.compile(rb"[ -~]{1,200}")
 
 
 class Guard:
     def __init__(self, settings: Settings) -> None:
+        self.keys = Keys(settings)
         self._allowed = {name.lower().rstrip(".") for name in settings.allowed_hosts}
         self._on_loopback = _is_loopback(settings.host)
         self._host_is_safe = lru_cache(maxsize=256)(self._judge_host)
@@ -30,6 +34,17 @@ class Guard:
                 "foreign_host",
             )
 
+    def has_key(self, headers: RequestHeaders) -> bool:
+        if not self.keys.all:
+            return True
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        bearer = token.strip() if scheme.lower() == b"bearer" else b""
+        return self.keys.accepts(bearer) | self.keys.accepts(headers.get(b"x-api-key", b""))
+
+    def check_key(self, headers: RequestHeaders) -> None:
+        if self.keys.all and not self.has_key(headers):
+            raise UnauthorizedError('send a valid API key, as "Authorization: Bearer KEY" or "X-API-Key: KEY"')
+
     def _judge_host(self, host: bytes, local_address: str) -> bool:
         """A page can point a public name of its own at 127.0.0.1, and is then its own origin."""
         # Under plain uvicorn the settings do not know where it listens, so the connection has a say.
@@ -40,6 +55,12 @@ class Guard:
         except ValueError:
             return False
         return "." not in name or name.rstrip(".") in self._allowed or _address(name) is not None
+
+
+def request_id(headers: RequestHeaders) -> bytes | None:
+    """The caller's own, if it is safe to repeat in a header and a log."""
+    identity = headers.get(b"x-request-id", b"")
+    return identity if _REQUEST_ID.fullmatch(identity) else None
 
 
 def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

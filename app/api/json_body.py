@@ -7,8 +7,10 @@ from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
+import orjson
 import simdjson
 
+from app.api import large_json
 from app.errors import InputError, TooLargeError, UnreadableError, show
 from app.inference.cells import NotFinite
 from app.inference.session import Array
@@ -18,7 +20,8 @@ Fields = dict[str, Any]
 Bulk = Callable[[Any, bytes, Any], Any]
 
 _SMALL_BYTES = 1 << 20
-_REUSED_BYTES = 4 << 20
+# A larger body is decoded off the event loop, in pieces.
+LARGE_BYTES = 3 << 20
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _REAL = ("FP16", "FP32", "FP64")
 _FLOAT64 = np.dtype(np.float64)
@@ -34,6 +37,49 @@ _local = _PerThread()
 
 def read_object(body: bytes, bulk: Container[str] = (), read_bulk: Bulk | None = None, max_rows: int = 0) -> Fields:
     """The body's top-level fields. Arrays under a `bulk` key go through `read_bulk`, and all else is read exactly."""
+    if len(body) > LARGE_BYTES:
+        return _read_large(body, read_bulk is not None, max_rows)
+    return _read_whole(body, bulk, read_bulk, max_rows)
+
+
+def _read_large(body: bytes, as_numbers: bool, max_rows: int) -> Fields:
+    def parse(piece: bytes) -> Any:
+        try:
+            items: Any = _local.parser.parse(piece)
+        except (ValueError, RuntimeError):
+            return None
+        if as_numbers and piece.rfind(b"[") == 0 and (numbers := _numbers(items)) is not None and _fit(numbers):
+            return numbers
+        matrix = _matrix(items, piece) if as_numbers else None
+        return matrix if matrix is not None and _fit(matrix) else items.as_list()
+
+    def join(rest: list[Any]) -> Any:
+        parts = [*pieces, parse(orjson.dumps(rest))]
+        if all(type(part) is np.ndarray and part.shape[1:] == parts[0].shape[1:] for part in parts):
+            return np.concatenate(parts)
+        # Rows that are not all numbers must keep their integers as they were sent.
+        mixed.append(any(type(part) is np.ndarray for part in pieces))
+        return [] if mixed[0] else [item for part in (*pieces, rest) for item in part]
+
+    mixed: list[bool] = []
+    large_json.check_counts(body, large_json.MOST_VALUES)
+    frame, marker, pieces = large_json.cut_bulk(body, parse, lambda count: check_rows(count, max_rows or count))
+    large_json.check_counts(frame, large_json.MOST_UNCUT_VALUES)
+    try:
+        fields: Fields = large_json.graft(_read_whole(frame, (), None, 0, diagnose=False), marker, join)
+    except orjson.JSONEncodeError:
+        raise UnreadableError("the body is nested too deeply", "too_deep") from None
+    return _read_large(body, False, max_rows) if any(mixed) else fields
+
+
+def _fit(numbers: Array) -> bool:
+    """Whether float64 is sure to hold these as they were sent."""
+    return bool(np.abs(numbers).max() < 2**53)
+
+
+def _read_whole(
+    body: bytes, bulk: Container[str], read_bulk: Bulk | None, max_rows: int, diagnose: bool = True
+) -> Fields:
     try:
         fields = _parse(body, bulk, read_bulk, max_rows)
     except (ValueError, RuntimeError) as error:
@@ -43,12 +89,12 @@ def read_object(body: bytes, bulk: Container[str] = (), read_bulk: Bulk | None =
         if type(fields) is dict:
             return fields
         raise fields  # type: ignore[misc]
-    return _diagnose(body, cause)
+    return _diagnose(body, cause, diagnose and len(body) <= _SMALL_BYTES)
 
 
 def _parse(body: bytes, bulk: Container[str], read_bulk: Bulk | None, max_rows: int) -> Fields | InputError:
     # A parser keeps the memory of the largest body that it has read.
-    document: Any = (_local.parser if len(body) <= _REUSED_BYTES else simdjson.Parser()).parse(body)
+    document: Any = (_local.parser if len(body) <= LARGE_BYTES else simdjson.Parser()).parse(body)
     if type(document) is not simdjson.Object:
         return _not_an_object([] if type(document) is simdjson.Array else document)
     fields: Fields = {}
@@ -107,6 +153,14 @@ def read_inputs(inputs: Any, body: bytes, document: Any) -> Any:
     return items if _brackets(body) == arrays else inputs.as_list()
 
 
+def flat_numbers(text: bytes) -> Array | None:
+    """The numbers in a list that has no bracket but its first and last."""
+    try:
+        return _numbers(_local.parser.parse(text))
+    except (ValueError, RuntimeError):
+        return None
+
+
 def _numbers(array: Any) -> Array | None:
     """Every number in an array at any depth, or None unless it holds some, nothing else, and as many for each item."""
     try:
@@ -141,11 +195,11 @@ def _matrix(rows: Any, body: bytes) -> Array | None:
     return numbers.reshape(count, width) if regular else None
 
 
-def _diagnose(body: bytes, cause: str) -> Fields:
+def _diagnose(body: bytes, cause: str, closely: bool) -> Fields:
     """simdjson does not say where it stopped. Python's parser does, and it lets a NaN be refused by row and feature."""
     if not body.strip():
         raise UnreadableError('the body is empty: expected JSON such as {"instances": [[1, 2]]}', "invalid_json")
-    if len(body) > _SMALL_BYTES:
+    if not closely:
         raise UnreadableError(
             f"the body is not valid JSON, or holds NaN, Infinity or a number that overflows ({cause})", "invalid_json"
         )

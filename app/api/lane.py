@@ -11,7 +11,7 @@ from functools import lru_cache
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from app.api.calls import Route, find_route
-from app.api.connection import Connection
+from app.api.connection import MOST_HEADER_BYTES, Connection
 from app.api.gateway import Exchange
 from app.api.replies import Headers, Reply
 from app.api.service import Service
@@ -32,8 +32,8 @@ class _Turn:
 
 
 class Lane(Connection):
-    _chunks: list[bytes] | None = None  # The body so far, while the request being read is the lane's.
-    _exchange: Exchange | None = None
+    _ours = False  # Whether the request being read is the lane's.
+    _exchange: Exchange | None = None  # Until it is answered.
     _start: tuple[int, Headers, Headers, bytes] = (0, [], [], b"")
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -43,8 +43,10 @@ class Lane(Connection):
         self._gateway = self.app.gateway if isinstance(self.app, Service) and self.app.direct else None
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._exchange is not None:
-            self._exchange.abandoned = True
+        if (exchange := self._exchange) is not None:
+            exchange.abandoned = True
+            if self._ours:
+                exchange.fail(DenserveError("the caller has gone", "abandoned"))
         super().connection_lost(exc)
 
     def on_message_begin(self) -> None:
@@ -54,8 +56,8 @@ class Lane(Connection):
         self.url, self.headers, self.expect_100_continue = b"", [], False
 
     def on_headers_complete(self) -> None:
-        if self._is_plain():
-            self._chunks = []
+        if (exchange := self._admit()) is not None:
+            self._ours, self._exchange = True, exchange
             self._turn.response_complete = False
             self.cycle = self._turn  # type: ignore[assignment]
             return
@@ -66,23 +68,27 @@ class Lane(Connection):
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        if self._chunks is None:
-            super().on_body(body)
-        else:
-            self._chunks.append(body)
+        if not self._ours:
+            return super().on_body(body)
+        self.loose_bytes = 0
+        if (exchange := self._exchange) is not None:
+            try:
+                exchange.gateway.receive(exchange, body)
+            except DenserveError as error:
+                exchange.fail(error)
+        return None
 
     def on_message_complete(self) -> None:
-        chunks, self._chunks = self._chunks, None
-        if chunks is None or self._gateway is None:
-            super().on_message_complete()
-        else:
-            self.receiving = False
-            self._exchange = self._gateway.handle(self._route, self._headers, b"".join(chunks), self._send)
+        if not self._ours:
+            return super().on_message_complete()
+        self._ours = self.receiving = False
+        self.loose_bytes = 0
+        return None if (exchange := self._exchange) is None else exchange.gateway.handle(exchange)
 
-    def _is_plain(self) -> bool:
-        parser, headers = self.parser, dict(self.headers)
+    def _admit(self) -> Exchange | None:
+        parser, gateway, headers = self.parser, self._gateway, dict(self.headers)
         if not (
-            self._gateway is not None
+            gateway is not None
             and (route := _route_of(self.url)) is not None
             and parser.get_method() == b"POST"
             and parser.get_http_version() == "1.1"
@@ -92,18 +98,19 @@ class Lane(Connection):
             and not self.flow.write_paused
             and self.deadline == math.inf
         ):
-            return False
+            return None
+        if self.loose_bytes > MOST_HEADER_BYTES and self.headers_too_large():
+            return None
         try:
-            self._gateway.admit(headers, self._address)
+            gateway.admit(headers, self._address)
         except DenserveError:
-            return False
-        self._route, self._headers = route, headers
-        return True
+            return None
+        return Exchange(gateway, route, headers, self._send)
 
     def _send(self, reply: Reply) -> None:
         turn, state = self._turn, self.server_state
         turn.response_complete, self._exchange = True, None
-        if self.transport.is_closing():
+        if self.transport.is_closing() or self.parser is None:
             return
         status, headers, body = reply
         start = self._start
@@ -118,7 +125,7 @@ class Lane(Connection):
             self.on_response_complete()
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _route_of(url: bytes) -> Route | None:
     """A URL with a query or an escape matches no route, and so is left to uvicorn."""
     return find_route(url.decode()) if url.isascii() else None

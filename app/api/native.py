@@ -25,6 +25,7 @@ class PredictCall:
     __slots__ = ("_body", "_instances", "model", "threshold", "version", "warnings")
     model: str | None
     version: int | str | None
+    threshold: float | None
 
     def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None:
         fields = read_object(body, _BULK, read_rows, settings.max_rows)
@@ -38,13 +39,15 @@ class PredictCall:
         self.version = version = fields.get("version")
         self.threshold = threshold = fields.get("threshold")
         self.warnings: Warnings = {}
+        if type(instances) is np.ndarray and instances.ndim == 1:
+            self._instances = instances = instances[:1].tolist()  # Numbers where rows belong: the first is refused.
         if type(instances) is not np.ndarray:
             if type(instances) is not list:
                 got = show(instances) if "instances" in fields else "no such field"
                 raise InputError(f'"instances" must be a list of rows, got {got}', "invalid_field")
             if not instances:
                 raise InputError('"instances" is empty: send at least one row', "no_rows")
-            check_rows(len(instances), settings.max_rows)
+        check_rows(len(instances), settings.max_rows)
         if model is not None and type(model) is not str:
             raise InputError(f'"model" must be a name, got {show(model)}', "invalid_field")
         if version is not None and type(version) is not int:

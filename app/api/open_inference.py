@@ -1,14 +1,16 @@
 """The codec of the Open Inference Protocol, as Triton, KServe and MLServer speak it."""
 
 import math
-from typing import Any
+import os
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from app.api import binary_tensors
 from app.api.binary_tensors import DATATYPES, NAMES
 from app.api.guard import RequestHeaders
-from app.api.json_body import check_rows, read_inputs, read_object
+from app.api.json_body import LARGE_BYTES, check_rows, flat_numbers, read_inputs, read_object
 from app.api.replies import JSON, Reply, dumps
 from app.errors import InputError, TooLargeError, UnreadableError, show, show_all
 from app.inference.encoder import Warnings
@@ -18,42 +20,70 @@ from app.inference.tensors import from_nested
 from app.settings import Settings
 
 JSON_LENGTH = b"inference-header-content-length"
+_HEAD_BYTES, _MOST_INPUTS = 1024, 10_000
+_MARKER = os.urandom(16).hex()
 _CELLS = {"f": (int, float), "i": (int, float), "u": (int, float), "b": (bool,), "O": (str,)}
 
 
+class Input(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    binary_size: int | None
+    data: Any
+
+
+class Head(NamedTuple):
+    inputs: list[Input]
+    id: str | None
+    outputs: Any
+    binary: bool
+
+
 class InferCall:
-    __slots__ = ("_binary", "_head", "_id", "_outputs", "_tensors", "model", "version", "warnings")
+    __slots__ = ("_binary", "_id", "_outputs", "_tensors", "model", "version", "warnings")
     model: str | None
     version: int | str | None
+    threshold: float | None = None
 
     def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None:
-        rest = memoryview(b"")
-        if (length := headers.get(JSON_LENGTH)) is not None:
-            if not (length.isdigit() and len(length) < 19 and int(length) <= len(body)):
-                raise UnreadableError("Inference-Header-Content-Length must be a length within the body")
+        self.warnings: Warnings = {}
+        limits = settings.max_rows, settings.max_body_bytes
+        if (length := headers.get(JSON_LENGTH)) is None:
+            if self._read_plain(body, *limits):
+                return
+            rest = memoryview(b"")
+        elif length.isdigit() and len(length) < 19 and int(length) <= len(body):
             body, rest = body[: int(length)], memoryview(body)[int(length) :]
-        fields = read_object(body, ("inputs",), read_inputs, settings.max_rows)
-        inputs = fields.get("inputs")
-        if type(inputs) is not list or not inputs:
-            raise InputError('"inputs" must be a list of one tensor or more', "invalid_field")
+        else:
+            raise UnreadableError("Inference-Header-Content-Length must be a length within the body")
+        usual = len(body) < _HEAD_BYTES and b'"data"' not in body and b'"id"' not in body
+        inputs, self._id, self._outputs, self._binary = (_usual_head if usual else _read_head)(body, *limits)
         self._tensors: dict[str, Array] = {}
-        for item in inputs:
-            name, dtype, shape = _declared(item, settings)
-            if name in self._tensors:
-                raise InputError(f"input {show(name)} is given twice")
-            if "parameters" in item and (size := _parameters(item).get("binary_data_size")) is not None:
-                if type(size) is not int or not 0 <= size <= len(rest) or "data" in item:
-                    raise InputError(f"input {show(name)}: binary_data_size must fit the body, and comes without data")
-                self._tensors[name], rest = binary_tensors.read(name, dtype, shape, rest[:size]), rest[size:]
+        for name, dtype, shape, size, data in inputs:
+            if size is None:
+                self._tensors[name] = _from_json(name, dtype, shape, data)
+            elif size > len(rest):
+                raise InputError(f"input {show(name)}: its binary_data_size runs past the end of the body")
             else:
-                self._tensors[name] = _from_json(name, dtype, shape, item.get("data"))
+                self._tensors[name], rest = binary_tensors.read(name, dtype, shape, rest[:size]), rest[size:]
         if len(rest):
             raise InputError(f"the body has {len(rest):,} bytes that belong to no input")
-        self._id, self._outputs = fields.get("id"), fields.get("outputs")
-        self._binary = "parameters" in fields and _parameters(fields).get("binary_data_output") is True
-        if self._id is not None and (type(self._id) is not str or not self._id.isprintable()):
-            raise InputError(f'"id" must be printable text, got {show(self._id)}', "invalid_field")
-        self.warnings: Warnings = {}
+
+    def _read_plain(self, body: bytes, max_rows: int, max_bytes: int) -> bool:
+        """One flat floating-point tensor. The text round its numbers rarely changes, so it is read once."""
+        start = body.find(b"[", body.find(b'"data"', 0, _HEAD_BYTES), _HEAD_BYTES)
+        stop = body.find(b"]", start) + 1
+        if start < 0 or not stop or len(body) - stop > _HEAD_BYTES or len(body) > LARGE_BYTES:
+            return False
+        head = _head_round(body[:start], body[stop:], max_rows, max_bytes)
+        if head is None or (numbers := flat_numbers(body[start:stop])) is None:
+            return False
+        inputs, self._id, self._outputs, self._binary = head
+        if len(numbers) != math.prod(shape := inputs[0].shape):
+            return False
+        self._tensors = {inputs[0].name: numbers.reshape(shape)}
+        return True
 
     def rows(self, model: Model) -> Array:
         if self._outputs is not None:
@@ -98,7 +128,38 @@ class InferCall:
         return wanted
 
 
-def _declared(item: Any, settings: Settings) -> tuple[str, np.dtype[Any], tuple[int, ...]]:
+def _read_head(text: bytes, max_rows: int, max_bytes: int) -> Head:
+    fields = read_object(text, ("inputs",), read_inputs, max(max_rows, _MOST_INPUTS))
+    items, identity = fields.get("inputs"), fields.get("id")
+    if type(items) is not list or not items:
+        raise InputError('"inputs" must be a list of one tensor or more', "invalid_field")
+    inputs = [_declared(item, max_rows, max_bytes) for item in items]
+    if len({item.name for item in inputs}) < len(inputs):
+        raise InputError(f"an input is given twice: {show_all(item.name for item in inputs)}")
+    if identity is not None and (type(identity) is not str or not identity.isprintable()):
+        raise InputError(f'"id" must be printable text, got {show(identity)}', "invalid_field")
+    return Head(inputs, identity, fields.get("outputs"), _parameters(fields).get("binary_data_output") is True)
+
+
+_usual_head = lru_cache(maxsize=256)(_read_head)
+
+
+@lru_cache(maxsize=256)
+def _head_round(before: bytes, after: bytes, max_rows: int, max_bytes: int) -> Head | None:
+    """None unless what stood between the two is the data of the only input."""
+    try:
+        head = _read_head(b'%b"%b"%b' % (before, _MARKER.encode(), after), max_rows, max_bytes)
+    except InputError:
+        return None
+    first = head.inputs[0]
+    return (
+        head
+        if len(head.inputs) == 1 and first.dtype.kind == "f" and type(first.data) is str and first.data == _MARKER
+        else None
+    )
+
+
+def _declared(item: Any, max_rows: int, max_bytes: int) -> Input:
     if type(item) is not dict or type(name := item.get("name")) is not str:
         raise InputError('each input must be an object with "name", "shape", "datatype" and "data"', "invalid_field")
     shape, datatype = item.get("shape"), item.get("datatype")
@@ -107,10 +168,13 @@ def _declared(item: Any, settings: Settings) -> tuple[str, np.dtype[Any], tuple[
     if type(shape) is not list or not 0 < len(shape) <= 16 or set(map(type, shape)) != {int} or min(shape) < 1:
         raise InputError(f"input {show(name)}: shape must be a list of sizes from 1, the first of them counting rows")
     dtype = DATATYPES[datatype]
-    if math.prod(shape) * (4 if datatype == "BYTES" else dtype.itemsize) > settings.max_body_bytes:
-        raise TooLargeError(f"input {show(name)}: its shape is over the limit of {settings.max_body}", "body_too_large")
-    check_rows(shape[0], settings.max_rows)
-    return name, dtype, tuple(shape)
+    if math.prod(shape) * (4 if datatype == "BYTES" else dtype.itemsize) > max_bytes:
+        raise TooLargeError(f"input {show(name)}: its shape is over the limit of {max_bytes:,} bytes", "body_too_large")
+    check_rows(shape[0], max_rows)
+    size = _parameters(item).get("binary_data_size")
+    if size is not None and (type(size) is not int or size < 0 or "data" in item):
+        raise InputError(f"input {show(name)}: binary_data_size must be a size in bytes, and comes without data")
+    return Input(name, dtype, tuple(shape), size, item.get("data"))
 
 
 def _from_json(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: Any) -> Array:

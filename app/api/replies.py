@@ -15,8 +15,10 @@ Reply = tuple[int, Headers, bytes]
 JSON: Headers = [(b"content-type", b"application/json")]
 logger = logging.getLogger("denserve")
 
+_HEADERS = {401: [*JSON, (b"www-authenticate", b"Bearer")], 503: [*JSON, (b"retry-after", b"1")]}
 _STATUSES: list[tuple[type[Exception], int]] = [
     (errors.UnreadableError, 400),
+    (errors.UnauthorizedError, 401),
     (errors.ForbiddenError, 403),
     (errors.NotFoundError, 404),
     (errors.TooLargeError, 413),
@@ -34,7 +36,7 @@ def error_reply(error: Exception, misfit_status: int = 422) -> Reply:
         return 500, JSON, error_body("the service failed; its log has the cause", "internal")
     status = next(status for kind, status in _STATUSES if isinstance(error, kind))
     status = misfit_status if status == 422 else status
-    return status, [*JSON, (b"retry-after", b"1")] if status == 503 else JSON, error_body(str(error), error.code)
+    return status, _HEADERS.get(status, JSON), error_body(str(error), error.code)
 
 
 def error_body(message: str, code: str) -> bytes:

@@ -3,29 +3,32 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import PlainTextResponse
 
 from app.api import asgi
 from app.api.calls import find_route
 from app.api.replies import Reply
 from app.api.schemas import ErrorReply, Failure, Health, ModelInfo, ModelList, PredictReply, PredictRequest, TrialInfo
-from app.errors import NotFoundError, UnavailableError, show_all
+from app.errors import NotFoundError, UnavailableError
 from app.inference.catalog import Entry
 from app.inference.registry import Registry
+from app.monitoring.board import Figures, trial_series
 
 router = APIRouter()
 
 _MEANINGS = {
     400: "The body is unreadable.",
+    401: "No valid API key.",
     403: "The request came from a foreign web page.",
     404: "No such model or version.",
     413: "Too large.",
     422: "The request does not fit the model.",
-    503: "Not ready, or the model failed to load.",
+    503: "Overloaded, not ready, or the model failed to load.",
 }
 
 
 def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": ErrorReply, "description": _MEANINGS[status]} for status in (403, *statuses)}
+    return {status: {"model": ErrorReply, "description": _MEANINGS[status]} for status in (401, 403, *statuses)}
 
 
 def to_response(reply: Reply) -> Response:
@@ -50,7 +53,7 @@ _PREDICT_BODY = {"required": True, "content": {"application/json": {"schema": Pr
 )
 async def predict(request: Request) -> Response:
     """Answers for rows. The body is read as JSON whatever its Content-Type."""
-    if (route := find_route(request.scope["path"].removeprefix(request.scope.get("root_path", "")))) is None:
+    if (route := find_route(asgi.route_path(request.scope))) is None:
         raise NotFoundError("no such model or version: a version is a whole number", "no_such_version")
     return to_response(await asgi.predict(request.app.gateway, route, request.scope, request.receive))
 
@@ -64,31 +67,44 @@ async def live() -> Health:
 @router.get("/health/ready", responses=refusals(503))
 async def ready(request: Request, registry: Models) -> Health:
     """Every model that had a live version at start serves."""
-    if waiting := registry.not_serving():
-        raise UnavailableError(f"not serving {show_all(waiting)}: /models has the cause", "not_ready")
+    if (server := request.scope.get("state", {}).get("server")) and server.lame_duck:
+        raise UnavailableError("the service is shutting down", "not_ready")
+    if registry.not_serving():
+        raise UnavailableError("a model is not serving: /models has the cause", "not_ready")
+    settings = request.app.settings
+    if settings.shared_folder and request.app.board.read()["ready_workers",] < settings.workers:
+        raise UnavailableError("a worker is not ready", "not_ready")
     return Health(status="ready")
 
 
 @router.get("/models", responses=refusals())
-async def list_models(registry: Models) -> ModelList:
+async def list_models(request: Request, registry: Models) -> ModelList:
     """Every model in the store."""
-    catalog = registry.catalog
+    catalog, figures = registry.catalog, request.app.board.read()
     return ModelList(
         default=catalog.default,
         device=registry.device.name,
         device_reason=registry.device.reason,
         error=catalog.failure,
-        models=[_describe(entry) for entry in catalog.entries.values()],
+        models=[_describe(entry, figures) for entry in catalog.entries.values()],
     )
 
 
 @router.get("/models/{name}", responses=refusals(404))
-async def get_model(name: str, registry: Models) -> ModelInfo:
+async def get_model(name: str, request: Request, registry: Models) -> ModelInfo:
     """One model: its features, classes, versions and scores, the device in use, and any load failure."""
-    return _describe(registry.catalog.entry(name))
+    return _describe(registry.catalog.entry(name), request.app.board.read())
 
 
-def _describe(entry: Entry) -> ModelInfo:
+@router.get("/metrics", response_class=PlainTextResponse, responses=refusals())
+async def metrics(request: Request) -> Response:
+    """Prometheus metrics, over all workers."""
+    from app.monitoring.metrics import CONTENT_TYPE, exposition
+
+    return Response(exposition(request.app.board.read()), media_type=CONTENT_TYPE)
+
+
+def _describe(entry: Entry, figures: Figures) -> ModelInfo:
     version = entry.live.model.version if entry.live else None
     info = ModelInfo(
         name=entry.name,
@@ -106,16 +122,20 @@ def _describe(entry: Entry) -> ModelInfo:
         if manifest.training is not None:
             info.scores, info.baseline = manifest.training.scores, manifest.training.baseline
     if (trial := entry.trial) is not None:
-        rows = trial.rows
+
+        def total(figure: str) -> float:
+            return figures.get(trial_series(trial, figure), 0)
+
+        rows = int(total("rows"))
         compared = TrialInfo(
             version=trial.batcher.model.version,
             percent=trial.percent,
             rows=rows,
-            agreement=min(1, trial.agreed / rows) if rows else None,
-            mean_difference=trial.total_difference / rows if rows else None,
-            max_difference=trial.max_difference if rows else None,
-            dropped_rows=trial.dropped_rows,
-            failed_rows=trial.failed_rows,
+            agreement=min(1, total("agreed") / rows) if rows else None,
+            mean_difference=total("total_difference") / rows if rows else None,
+            max_difference=total("max_difference") if rows else None,
+            dropped_rows=int(total("dropped_rows")),
+            failed_rows=int(total("failed_rows")),
         )
         info.canary, info.shadow = (compared, None) if trial.percent else (None, compared)
     return info

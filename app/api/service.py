@@ -1,13 +1,18 @@
 """The FastAPI application."""
 
+import asyncio
 import copy
+import gc
 import logging
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
@@ -20,10 +25,14 @@ from app.cpus import usable_cpus
 from app.errors import DenserveError, show
 from app.inference.device import choose_device
 from app.inference.registry import Registry
+from app.monitoring.board import Board
+from app.monitoring.tallies import Tallies
 from app.settings import Settings
 from app.store.layout import Store
 
 logger = logging.getLogger("denserve")
+
+_CHORE_SECONDS, _SWITCH_SECONDS = 0.5, 0.0005
 
 
 class Service(FastAPI):
@@ -31,6 +40,7 @@ class Service(FastAPI):
 
     registry: Registry
     gateway: Gateway
+    board: Board
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(
@@ -38,14 +48,17 @@ class Service(FastAPI):
             summary="Decisions from a table, over HTTP.",
             version=version("denserve"),
             lifespan=Service._run,
-            redoc_url=None,
+            openapi_url=None,
             telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
             exception_handlers={DenserveError: _refuse, HTTPException: _no_route, Exception: _refuse},
         )
         self.settings = settings
         self.direct = False
         self._guard = Guard(settings)
-        self.add_middleware(asgi.GuardMiddleware, self._guard)
+        self._tallies = Tallies()
+        self.add_middleware(asgi.OtherRoutes, self._guard, self._tallies, settings.access_log)
+        self.add_route("/openapi.json", self._document)
+        self.add_route("/docs", self._docs_page)
         self.include_router(routes.router)
         self.include_router(protocol_routes.router)
 
@@ -55,9 +68,22 @@ class Service(FastAPI):
         else:
             await super().__call__(scope, receive, send)
 
-    def openapi(self) -> dict[str, Any]:
-        """The document, with examples made from the models that serve now, so that each of them runs."""
-        document = copy.deepcopy(super().openapi())
+    async def _docs_page(self, _request: Request) -> Response:
+        return get_swagger_ui_html(
+            openapi_url="openapi.json", title=self.title, swagger_ui_parameters={"validatorUrl": None}
+        )
+
+    async def _document(self, request: Request) -> Response:
+        document = copy.deepcopy(self.openapi())
+        if self._guard.keys.all:
+            document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+            document["security"] = [{"key": []}]
+        return JSONResponse(
+            self._with_examples(document) if self._guard.has_key(dict(request.scope["headers"])) else document
+        )
+
+    def _with_examples(self, document: dict[str, Any]) -> dict[str, Any]:
+        """They are made from the models that serve now, so that each of them runs."""
         bodies: dict[str, Any] = {}
         names = {}
         catalog = self.registry.catalog
@@ -73,22 +99,39 @@ class Service(FastAPI):
         return document
 
     @asynccontextmanager
-    async def _run(self) -> AsyncIterator[None]:
+    async def _run(self) -> AsyncIterator[dict[str, Any]]:
         settings = self.settings
         store = Store.for_reading(settings.models)
         if store.packaged:
             logger.warning("no store was named and there is no ./models, so the packaged examples are served")
-        device = choose_device(settings.device, threads=max(1, usable_cpus() // settings.workers))
+        device = choose_device(settings.device, threads=max(1, usable_cpus() // (settings.workers or 1)))
         logger.info("the device is %s (%s)", device.name, device.reason)
         self.registry = Registry(store, device)
         await self.registry.start(settings.require)
-        self.gateway = Gateway(settings, self.registry, self._guard)
+        self.gateway = Gateway(settings, self.registry, self._guard, self._tallies)
+        self.board = Board(settings.shared_folder, self.registry, self._tallies, lambda: self.gateway.inflight_bytes)
         # Instrumentation libraries add their middleware by replacing the method that builds the stack.
         self.direct = len(self.user_middleware) == 1 and "build_middleware_stack" not in vars(self)
+        # While a thread decodes or loads, the loop waits this long each time that it needs the interpreter back.
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # Start-up's objects never become garbage, and scanning them would pause callers.
+        chores = asyncio.create_task(self._do_chores())
         try:
-            yield
+            yield {"settings": settings}
         finally:
+            chores.cancel()
+            self.board.post()
             self.registry.stop()
+
+    async def _do_chores(self) -> None:
+        while True:
+            try:
+                self.board.post()
+                if self.settings.api_keys_file:
+                    await asyncio.to_thread(self._guard.keys.refresh)
+            except Exception:
+                logger.exception("the figures or the keys could not be brought up to date")
+            await asyncio.sleep(_CHORE_SECONDS)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

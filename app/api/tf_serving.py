@@ -22,6 +22,7 @@ class TfCall:
     __slots__ = ("_body", "_key", "_max_rows", "_value", "model", "version", "warnings")
     model: str | None
     version: int | str | None
+    threshold: float | None = None
 
     def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None:
         fields = read_object(body, _BULK, read_rows, settings.max_rows)
@@ -38,7 +39,7 @@ class TfCall:
     def rows(self, model: Model) -> Array:
         value, signature = self._value, model.signature
         if type(value) is np.ndarray:
-            if model.encoder.numeric and value.shape[1] == model.encoder.width:
+            if model.encoder.numeric and value.shape[1:] == (model.encoder.width,) and len(value) <= self._max_rows:
                 return value
             value = read_object(self._body)[self._key]
         if self._key == "instances":

@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from app.errors import DenserveError, InputError
+from app.errors import DenserveError, InputError, UnavailableError, show
 from app.inference.model import PASS_ROWS, Model, Result
 from app.inference.session import Array
 
@@ -44,19 +44,28 @@ class Batcher:
         self.model = model
         self._loop = loop
         self._waiting: deque[Job] = deque()
+        self._queued = 0  # Rows. Of a large job, only the next piece counts: the others let new jobs go first.
         self._active = False
         # Its thread starts with the first long pass, and ends when the batcher is dropped.
         self._thread = ThreadPoolExecutor(1, f"denserve-{model.name}")
         self._fixed_seconds = self._warm_up(1)
         self._row_seconds = max(self._warm_up(32) - self._fixed_seconds, 1e-7) / 32
+        self._job_seconds = 0 if model.session.independent else self._fixed_seconds
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Job, most_seconds: float = math.inf) -> None:
+        """Raises, and takes no part in the job, if it would wait longer than `most_seconds`."""
+        if self._waiting and self._queued * self._row_seconds + len(self._waiting) * self._job_seconds > most_seconds:
+            raise UnavailableError(f"model {show(self.model.name)} is overloaded: try again shortly", "overloaded")
         if len(job.rows) > _LEAST_PASS_ROWS and len(job.rows) > self._pass_rows() > 0:
             job = _Pieces(self, job, self._pass_rows())
         self.enqueue(job)
 
+    def queued_rows(self) -> int:
+        return self._queued
+
     def enqueue(self, job: Job) -> None:
         self._waiting.append(job)
+        self._queued += len(job.rows)
         if not self._active:
             self._active = True
             # Whatever else arrived in this turn of the loop is submitted before this runs.
@@ -74,6 +83,7 @@ class Batcher:
         count = 0
         while waiting and (not jobs or count + len(waiting[0].rows) <= room):
             job = waiting.popleft()
+            self._queued -= len(job.rows)
             if job.abandoned:
                 job.fail(DenserveError("the caller has gone", "abandoned"))
             else:

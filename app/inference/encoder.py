@@ -13,6 +13,7 @@ from app.inference.session import Array, Session
 from app.store.manifest import Cell, Feature
 
 UNSEEN = -1.0
+_PIECE_VALUES = 50_000
 # One warning for each feature and kind of oddity, by a key that says which.
 Warnings = dict[tuple[str, str], str]
 
@@ -111,6 +112,11 @@ class Encoder:
 
     def encode(self, rows: Sequence[Any], warnings: Warnings, first_row: int = 1) -> Array:
         """Each row is a list in feature order, or a dict by feature name."""
+        if len(rows) > (size := max(1, _PIECE_VALUES // self.width)):
+            # In pieces, since numpy holds the interpreter while it converts a list.
+            return np.concatenate(
+                [self.encode(rows[at : at + size], warnings, first_row + at) for at in range(0, len(rows), size)]
+            )
         width, names = self.width, self.names
         flat: list[Any] = []
         for number, row in enumerate(rows, first_row):

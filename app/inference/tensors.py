@@ -28,6 +28,16 @@ class Signature:
 
     def rows(self, tensors: dict[str, Array], warnings: Warnings) -> Array:
         """Numeric arrays must be finite, and object arrays may hold any cells."""
+        encoder, array = self._encoder, tensors.get(self.sole_input or "")
+        if (
+            array is not None
+            and len(tensors) == 1
+            and encoder.numeric
+            and array.shape[1:] == (encoder.width,)
+            and array.size
+            and array.dtype.kind in "fiu"
+        ):
+            return array.astype(np.float64, copy=False)
         for names, form in self._forms:
             if tensors.keys() == names:
                 blocks = [_block(tensor, tensors[tensor.name]) for tensor in form]
@@ -36,9 +46,6 @@ class Signature:
             raise InputError(
                 f"expected the inputs {show_all(t.name for t in self.inputs)}, got {show_all(tensors) or 'none'}"
             )
-        encoder = self._encoder
-        if len(blocks) == 1 and encoder.numeric and blocks[0].dtype.kind in "fiu":
-            return blocks[0].astype(np.float64, copy=False)
         if len(counts := {len(block) for block in blocks}) > 1:
             raise InputError(f"the inputs have different numbers of rows: {show_all(sorted(counts))}")
         starts = np.cumsum([0, *(block.shape[1] for block in blocks)])

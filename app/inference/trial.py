@@ -16,7 +16,7 @@ from app.inference.session import Array
 logger = logging.getLogger("denserve")
 
 # Copies beyond these are dropped.
-_MOST_COPIES, _MOST_VALUES = 512, 1_000_000
+_MOST_COPIES, _MOST_BYTES = 512, 16 << 20
 # After comparing, the thread rests this many times as long, so that it takes a tenth of a core at most.
 _REST = 9
 _GATHER_SECONDS = 0.02
@@ -39,10 +39,10 @@ class Trial:
         self._thread = ThreadPoolExecutor(1, "denserve-trial")
         self._scheduled = False
 
-    def offer(self, rows_for: Callable[[Model], Array], values: Array) -> None:
+    def offer(self, rows_for: Callable[[Model], Array], values: Array, body_bytes: int) -> None:
         """`rows_for` encodes the caller's rows afresh, since each version has its own category codes."""
-        size = len(values) * self.live.encoder.width
-        if len(self._copies) >= _MOST_COPIES or self._offered - self._taken + size > _MOST_VALUES:
+        size = body_bytes + 8 * len(values) * self.live.encoder.width
+        if len(self._copies) >= _MOST_COPIES or self._offered - self._taken + size > _MOST_BYTES:
             self.dropped_rows += len(values)
             return
         self._offered += size

@@ -9,6 +9,8 @@ from app.settings import PREFIX, Settings
 
 def configure(parser: ArgumentParser) -> None:
     for name, field in Settings.model_fields.items():
+        if field.description is None:
+            continue
         default = "" if field.default in (None, []) else f"; default {field.default}"
         action = BooleanOptionalAction if field.annotation is bool else "append" if field.default == [] else "store"
         text = f"{field.description} ({PREFIX}{name.upper()}{default})"

@@ -1,0 +1,1 @@
+"""What the service is doing: tallies, their sharing between workers, and their exposition."""
