@@ -16,13 +16,13 @@ from app.settings import PREFIX, Settings
 ROOT = Path(__file__).parent.parent
 
 
-def services(*options):
+def services(*options, **variables):
     """As Compose itself resolves them."""
     for program in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(program[0]) and subprocess.run([*program, "version"], capture_output=True).returncode == 0:
             command = [*program, "--env-file", os.devnull, *options, "config", "--format", "json"]
             plain = {name: value for name, value in os.environ.items() if not name.startswith((PREFIX, "COMPOSE_"))}
-            return json.loads(subprocess.check_output(command, cwd=ROOT, env=plain))["services"]
+            return json.loads(subprocess.check_output(command, cwd=ROOT, env=plain | variables))["services"]
     pytest.skip("Docker Compose is not installed")
 
 
@@ -68,3 +68,39 @@ def test_training_writes_the_store_and_only_reads_the_data():
     train = services("--profile", "train")["train"]
     assert train["build"]["target"] == "train"
     assert mounts(train) == {"/data": ("data", True), "/models": ("models", False)}
+
+
+EVERYTHING = ("--profile", "train", "--profile", "monitoring")
+
+
+def having(name, **variables):
+    """The services whose containers get that variable, with its value."""
+    values = {key: service["environment"].get(name) for key, service in services(*EVERYTHING, **variables).items()}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def test_keys_and_workers_are_passed_on_only_when_set():
+    assert having("DENSERVE_API_KEYS") == having("DENSERVE_WORKERS") == {}
+    assert having("DENSERVE_WORKERS", DENSERVE_WORKERS="3") == {"denserve": "3"}
+    keyed = having("DENSERVE_API_KEYS", DENSERVE_API_KEYS="new,old")
+    assert keyed == dict.fromkeys(["denserve", "train", "prometheus"], "new,old")
+
+
+@pytest.mark.parametrize(("variables", "key"), [({}, ""), ({"DENSERVE_API_KEYS": "new,old,older"}, "new")])
+def test_prometheus_is_given_the_first_key(tmp_path, variables, key):
+    path = "/tmp/denserve-key"
+    assert f"credentials_file: {path}\n" in (ROOT / "deploy/monitoring/prometheus/prometheus.yml").read_text()
+    entrypoint = services(*EVERYTHING)["prometheus"]["entrypoint"]
+    command = [word.replace("$$", "$").replace(path, "key") for word in entrypoint]
+    assert subprocess.check_output([*command, "/bin/cat", "key"], cwd=tmp_path, env=variables, text=True) == key
+
+
+def test_monitoring_stays_on_this_machine():
+    found = services("--profile", "monitoring")
+    assert set(found) == {"denserve", "prometheus", "grafana"}
+    for service in found.values():
+        assert [port["host_ip"] for port in service["ports"]] == ["127.0.0.1"]
+        binds = [volume for volume in service["volumes"] if volume["type"] == "bind"]
+        assert all(volume["read_only"] and Path(volume["source"]).is_dir() for volume in binds)
+    for setting in ("REPORTING_ENABLED", "CHECK_FOR_UPDATES", "CHECK_FOR_PLUGIN_UPDATES"):
+        assert found["grafana"]["environment"][f"GF_ANALYTICS_{setting}"] == "false"
