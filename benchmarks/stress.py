@@ -103,8 +103,8 @@ class Stress:
             text = json.dumps(one).encode()
             body = b'{"model": "wide", "instances": [%b]}' % b",".join([text] * ((63 << 20) // len(text)))
             status, times, peak = self.beside(lambda b=body: self.send(b"Content-Length: %d" % len(b), iter([b])))
-            text = f"63 MB of rows {name}: {status}; others' p99 {np.percentile(times, 99):.0f} ms, worst {times.max():.0f} ms"
-            yield status == 200 and times.max() < 500, f"{text}; peak {peak} MB"
+            text = f"63 MB of rows {name}: {status}; others' p99 {np.percentile(times, 99):.0f} ms"
+            yield status == 200 and times.max() < 500, f"{text}, worst {times.max():.0f} ms; peak {peak} MB"
 
     def crowd(self) -> Iterator[Finding]:
         for rows in (1, 20):
@@ -112,7 +112,7 @@ class Stress:
             before = self.wrk(body, 64, 5)[200] / 5
             statuses, _, peak = self.beside(lambda b=body: self.wrk(b, 2000, 30), callers=1)
             share = statuses[200] / 30 / max(before, self.wrk(body, 64, 5)[200] / 5)
-            text = f"2,000 connections of {rows}-row requests to wide: {statuses}; {share:.0%} of the best rate; peak {peak} MB"
+            text = f"2,000 connections to wide, {rows} at a time: {statuses}; {share:.0%} of the best; peak {peak} MB"
             yield set(statuses) <= {200, 503} and share >= 0.8, text
 
     def stalled(self) -> Iterator[Finding]:
