@@ -44,7 +44,7 @@ class Route:
 
 NATIVE = Route("/predict", "predict", PredictCall, 422)
 _MODEL = r"/models/(?P<model>[^/:?%#]{1,200})(?:/versions/(?P<version>[0-9]{1,18})"
-_TF = re.compile(rf"/v1{_MODEL}|/labels/(?P<label>[^/:?%#]{1, 200}))?:predict")
+_TF = re.compile(rf"/v1{_MODEL}|/labels/(?P<label>[^/:?%#]{{1,200}}))?:predict")
 _OPEN = re.compile(rf"/v2{_MODEL})?/infer")
 
 
