@@ -1,6 +1,15 @@
 .PHONY: bench
 
-bench: $(VENV)/.dev
+PEER_mosec := mosec==0.9.8 orjson
+PEER_mlserver := mlserver==1.7.1
+
+$(VENV)/%/.peer: | $(BIN)/python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade pip
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PEER_$*) onnxruntime
+	touch $@
+
+bench: $(VENV)/.dev $(VENV)/mosec/.peer $(VENV)/mlserver/.peer
 	$(VENV)/bin/python -m benchmarks.serving $(ARGS)
 
 .PHONY: bench-quality bench-scale

@@ -6,9 +6,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import write_dense
 
 from app.api.json_body import read_object, read_rows
+from app.api.native import PredictCall
+from app.inference.device import Device
+from app.inference.loading import load_graph
+from app.settings import Settings
 
+SETTINGS = Settings()
 numbers = st.integers(-(2**53), 2**53) | st.floats(allow_nan=False, allow_infinity=False)
 nested = st.recursive(numbers, lambda inner: st.lists(inner, max_size=3), max_leaves=6)
 anything = st.recursive(
@@ -66,3 +72,21 @@ def test_a_body_cut_into_pieces_decodes_to_what_was_sent(bulk, key, after, inden
         patch.setattr("app.api.json_body.LARGE_BYTES", 0)
         patch.setattr("app.api.large_json.PIECE_BYTES", 20 + piece_bytes)
         assert decoded(fields, indent) == fields
+
+
+@given(matrices | st.lists(anything, min_size=1, max_size=2), st.sampled_from(["m", "[[1]]", "]]"]), st.booleans())
+def test_a_request_is_read_as_sent_whether_or_not_it_is_one_plain_row(rows, name, name_first):
+    fields = dict(sorted({"model": name, "instances": rows}.items(), reverse=name_first))
+    call = PredictCall(json.dumps(fields).encode(), {}, SETTINGS)
+    found = call._instances
+    assert (call.model, found.tolist() if isinstance(found, np.ndarray) else found) == (name, rows)
+
+
+def test_lone_rows_that_share_a_pass_get_the_replies_that_they_would_alone():
+    model = load_graph("m", 1, write_dense([([[1]], [0], "Sigmoid")]), None, Device())
+    calls = [PredictCall(b'{"instances": [[%d]]}' % x, {}, SETTINGS) for x in range(-20, 20)]
+    shared = model.run(np.concatenate([call.rows(model) for call in calls]))
+    together = [call.reply(model, shared, at, at + 1) for at, call in enumerate(calls)]
+    assert shared.texts and together == [
+        call.reply(model, shared.part(at, at + 1), 0, 1) for at, call in enumerate(calls)
+    ]

@@ -5,6 +5,7 @@ import json
 import re
 import socket
 import time
+from http.client import HTTPResponse
 
 import pytest
 from hypothesis import given, settings
@@ -15,6 +16,7 @@ BODIES = [
     *(json.dumps({"model": "sum", "instances": [[n, 1]] * n}).encode() for n in (1, 2, 3, 5000)),
     b'{"model": "sum", "version": 9, "instances": [{"x1": 1, "x2": 2}]}',
     b'{"model": "sum", "instances": [[1]]}',
+    b'{"model": "sum", "instances": [[7, 1]]}',
     b'{"model": "sum", "instances": [[3e38, 3e38]]}',
     b'{"model": "tea", "instances": [[1]]}',
     b"{",
@@ -93,6 +95,23 @@ def test_pipelined_and_split_streams_get_the_same_replies(both, sent, ending, cu
     fast, plain = (exchange(server, b"".join(sent) + ending, cuts) for server in both)
     assert fast == plain
     assert fast.count(b"HTTP/1.1 ") == len(sent) + 1
+
+
+@settings(max_examples=60)
+@given(st.lists(bodies.map(post) | st.builds(post, bodies, extras), min_size=1, max_size=4), requests)
+def test_requests_sent_in_turn_get_the_same_replies_when_their_heads_are_known(both, sent, pipelined):
+    def converse(server):
+        with server.connect() as connection:
+            received = b""
+            for request in sent * 2:
+                connection.sendall(request)
+                reply = HTTPResponse(connection)
+                reply.begin()
+                received += b"%d %b" % (reply.status, reply.read())
+            connection.sendall(sent[0] + pipelined + LAST)
+            return received + read_all(connection)
+
+    assert converse(both[0]) == converse(both[1])
 
 
 @pytest.mark.parametrize("extra", [b"Content-Length: 3\r\n", b"Transfer-Encoding: chunked\r\n", b"Bad Header\r\n"])

@@ -54,14 +54,13 @@ class Exchange:
         try:
             if result.odd is not None:
                 model.check(result, start, stop, call.warnings)
-            values = result.values[start:stop]
             reply = call.reply(model, result, start, stop)
         except Exception as error:
             return self.fail(error)
-        seconds, pass_rows = perf_counter() - self.started, 0 if start else len(result.rows)
-        self.gateway.tallies.answered(model, self.route.protocol, call.threshold, seconds, values, pass_rows)
+        seconds = perf_counter() - self.started
+        self.gateway.tallies.answered(model, self.route.protocol, call.threshold, seconds, result, start, stop)
         if self.entry and (trial := self.entry.trial) is not None and trial.live is model and result.aligned:
-            trial.offer(call.rows, values, self.size)
+            trial.offer(call.rows, result.values[start:stop], self.size)
         return self._end(reply)
 
     def fail(self, error: Exception) -> None:
@@ -98,8 +97,10 @@ class Gateway:
 
     def admit(self, headers: RequestHeaders, local_address: str) -> None:
         """Refuse what the headers alone condemn, before any of the body is read."""
-        self._guard.check(headers, local_address)
-        self._guard.check_key(headers)
+        guard = self._guard
+        guard.check(headers, local_address)
+        if guard.keys.all:
+            guard.check_key(headers)
         if len(length := headers.get(b"content-length", b"")) > 4 or self._most_bytes < 10_000:
             self._check_room(int(length or 0), 0)
 

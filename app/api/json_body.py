@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import threading
 from collections.abc import Callable, Container
 from typing import Any
@@ -23,6 +24,7 @@ _SMALL_BYTES = 1 << 20
 # A larger body is decoded off the event loop, in pieces.
 LARGE_BYTES = 3 << 20
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
+MARKER = os.urandom(16).hex()  # No caller can send it.
 _REAL = ("FP16", "FP32", "FP64")
 _FLOAT64 = np.dtype(np.float64)
 
@@ -153,11 +155,17 @@ def read_inputs(inputs: Any, body: bytes, document: Any) -> Any:
     return items if _brackets(body) == arrays else inputs.as_list()
 
 
+def marked(before: bytes, after: bytes) -> bytes:
+    """A body with MARKER in place of a value that was cut out, so that a parse shows where that value stood."""
+    return b'%b"%b"%b' % (before, MARKER.encode(), after)
+
+
 def flat_numbers(text: bytes) -> Array | None:
-    """The numbers in a list that has no bracket but its first and last."""
+    """The numbers in a list that has no "[" but its first."""
     try:
-        return _numbers(_local.parser.parse(text))
-    except (ValueError, RuntimeError):
+        items: Any = _local.parser.parse(text)
+        return np.frombuffer(items.as_buffer(of_type="d")) if len(items) else None
+    except (TypeError, ValueError, RuntimeError):
         return None
 
 

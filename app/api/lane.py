@@ -11,13 +11,19 @@ from functools import lru_cache
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from app.api.calls import Route, find_route
-from app.api.connection import MOST_HEADER_BYTES, Connection
+from app.api.connection import Connection
 from app.api.gateway import Exchange
+from app.api.guard import RequestHeaders
 from app.api.replies import Headers, Reply
 from app.api.service import Service
 from app.errors import DenserveError
 
 _NOT_PLAIN = frozenset({b"transfer-encoding", b"expect", b"upgrade"})
+_NOTHING = (b"", b"", b"")
+# What httptools made of each recent head, by its bytes: the body's length, the route and the headers. Callers send the
+# same few heads over and over, and its callbacks cost a quarter of a small request.
+_heads: dict[bytes, tuple[int, Route, RequestHeaders]] = {}
+_MOST_HEADS, _MOST_HEAD_BYTES = 1024, 1024
 
 
 class _Turn:
@@ -34,6 +40,7 @@ class _Turn:
 class Lane(Connection):
     _ours = False  # Whether the request being read is the lane's.
     _exchange: Exchange | None = None  # Until it is answered.
+    _last: Exchange | None = None  # The latest that httptools found in the bytes being read.
     _start: tuple[int, Headers, Headers, bytes] = (0, [], [], b"")
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -49,6 +56,24 @@ class Lane(Connection):
                 exchange.fail(DenserveError("the caller has gone", "abandoned"))
         super().connection_lost(exc)
 
+    def data_received(self, data: bytes) -> None:
+        idle = not self.receiving and (self.cycle is None or self.cycle.response_complete)
+        head, blank, body = data.partition(b"\r\n\r\n") if idle else _NOTHING
+        known = _heads.get(head)
+        if known is not None and known[0] == len(body) and blank and (exchange := self._open(known[1], known[2])):
+            self.begun += 1
+            try:
+                exchange.gateway.receive(exchange, body)
+            except DenserveError as error:
+                return exchange.fail(error)
+            return exchange.gateway.handle(exchange)
+        begun, self._last = self.begun, None
+        super().data_received(data)
+        if idle and (last := self._last) and self.begun == begun + 1 and not self.receiving and blank:
+            _remember(head, len(body), last)
+        self._last = None
+        return None
+
     def on_message_begin(self) -> None:
         # uvicorn's own version also builds an ASGI scope, which `on_headers_complete` asks for only if it is needed.
         self.begun += 1
@@ -57,9 +82,7 @@ class Lane(Connection):
 
     def on_headers_complete(self) -> None:
         if (exchange := self._admit()) is not None:
-            self._ours, self._exchange = True, exchange
-            self._turn.response_complete = False
-            self.cycle = self._turn  # type: ignore[assignment]
+            self._ours, self._last = True, exchange
             return
         parsed = self.url, self.headers, self.expect_100_continue
         super().on_message_begin()
@@ -86,31 +109,34 @@ class Lane(Connection):
         return None if (exchange := self._exchange) is None else exchange.gateway.handle(exchange)
 
     def _admit(self) -> Exchange | None:
-        parser, gateway, headers = self.parser, self._gateway, dict(self.headers)
-        if not (
-            gateway is not None
-            and (route := _route_of(self.url)) is not None
+        parser, headers = self.parser, dict(self.headers)
+        plain = (
+            (route := _route_of(self.url)) is not None
             and parser.get_method() == b"POST"
             and parser.get_http_version() == "1.1"
             and parser.should_keep_alive()
             and _NOT_PLAIN.isdisjoint(headers)
             and (self.cycle is None or self.cycle.response_complete)
-            and not self.flow.write_paused
-            and self.deadline == math.inf
-        ):
-            return None
-        if self.loose_bytes > MOST_HEADER_BYTES and self.headers_too_large():
+            and not self.headers_too_large()
+        )
+        return self._open(route, headers) if plain and route else None
+
+    def _open(self, route: Route, headers: RequestHeaders) -> Exchange | None:
+        if (gateway := self._gateway) is None or self.flow.write_paused or self.deadline != math.inf:
             return None
         try:
             gateway.admit(headers, self._address)
         except DenserveError:
             return None
-        return Exchange(gateway, route, headers, self._send)
+        self._turn.response_complete = False
+        self.cycle = self._turn  # type: ignore[assignment]
+        self._exchange = Exchange(gateway, route, headers, self._send)
+        return self._exchange
 
     def _send(self, reply: Reply) -> None:
         turn, state = self._turn, self.server_state
         turn.response_complete, self._exchange = True, None
-        if self.transport.is_closing() or self.parser is None:
+        if self.transport.is_closing():
             return
         status, headers, body = reply
         start = self._start
@@ -123,6 +149,15 @@ class Lane(Connection):
             self.transport.close()
         elif self.pipeline:
             self.on_response_complete()
+
+
+def _remember(head: bytes, length: int, exchange: Exchange) -> None:
+    """`head` and `length` are of bytes in which httptools found one whole request, and the start of no other."""
+    declared = int(exchange.headers.get(b"content-length", 0))
+    if length == declared and 0 < len(head) < _MOST_HEAD_BYTES and b"x-request-id" not in exchange.headers:
+        if len(_heads) >= _MOST_HEADS:
+            _heads.clear()
+        _heads[head] = (length, exchange.route, exchange.headers)
 
 
 @lru_cache(maxsize=256)

@@ -1,11 +1,13 @@
 """The codec of POST /predict: bytes to rows, and answers to bytes."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import orjson
 
 from app.api.guard import RequestHeaders
-from app.api.json_body import check_rows, read_object, read_rows
+from app.api.json_body import MARKER, Fields, check_rows, flat_numbers, marked, read_object, read_rows
 from app.api.replies import JSON, Reply, dumps
 from app.errors import InputError, show, show_all
 from app.inference.encoder import Warnings
@@ -16,6 +18,9 @@ from app.settings import Settings
 FIELDS = ("instances", "model", "version", "threshold")
 MOST_WARNINGS = 10
 _BULK = ("instances",)
+_ONE_ROW_BYTES, _FRAME_BYTES = 1 << 15, 256
+_LEAST_TEXTS, _MOST_TEXTS = 8, 512
+_GAP = orjson.Fragment(b"[\0]")
 _FIELDS = frozenset(FIELDS)
 
 
@@ -28,32 +33,29 @@ class PredictCall:
     threshold: float | None
 
     def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None:
-        fields = read_object(body, _BULK, read_rows, settings.max_rows)
-        if not _FIELDS.issuperset(fields):
-            unknown = show_all(key for key in fields if key not in _FIELDS)
-            raise InputError(f"unknown field {unknown}; the fields are {show_all(FIELDS)}", "unknown_field")
         self._body = body
-        instances = fields.get("instances")
-        self._instances: Any = instances
-        self.model = model = fields.get("model")
-        self.version = version = fields.get("version")
-        self.threshold = threshold = fields.get("threshold")
         self.warnings: Warnings = {}
-        if type(instances) is np.ndarray and instances.ndim == 1:
-            self._instances = instances = instances[:1].tolist()  # Numbers where rows belong: the first is refused.
+        if len(body) < _ONE_ROW_BYTES:
+            # One row of numbers. The text round it rarely changes, so that is read once.
+            before, _, rest = body.partition(b"[[")
+            row, _, after = rest.rpartition(b"]]")
+            choices = b"[" not in row and len(body) - len(row) < _FRAME_BYTES and _choices_round(before, after)
+            if choices and (numbers := flat_numbers(b"[%b]" % row)) is not None:
+                self.model, self.version, self.threshold = choices
+                self._instances: Any = numbers[None]
+                return
+        fields = read_object(body, _BULK, read_rows, settings.max_rows)
+        self.model, self.version, self.threshold = _choices(fields)
+        self._instances = instances = fields.get("instances")
         if type(instances) is not np.ndarray:
             if type(instances) is not list:
                 got = show(instances) if "instances" in fields else "no such field"
                 raise InputError(f'"instances" must be a list of rows, got {got}', "invalid_field")
             if not instances:
                 raise InputError('"instances" is empty: send at least one row', "no_rows")
-        check_rows(len(instances), settings.max_rows)
-        if model is not None and type(model) is not str:
-            raise InputError(f'"model" must be a name, got {show(model)}', "invalid_field")
-        if version is not None and type(version) is not int:
-            raise InputError(f'"version" must be a whole number, got {show(version)}', "invalid_field")
-        if threshold is not None and not (type(threshold) in (float, int) and 0 <= threshold <= 1):
-            raise InputError(f'"threshold" must be a number from 0 to 1, got {show(threshold)}', "invalid_field")
+        elif instances.ndim == 1:
+            self._instances = instances[:1].tolist()  # Numbers where rows belong: the first is refused.
+        check_rows(len(self._instances), settings.max_rows)
 
     def rows(self, model: Model) -> Array:
         if self.threshold is not None and model.decider.task != "binary":
@@ -72,14 +74,60 @@ class PredictCall:
 
     def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply:
         decider, threshold = model.decider, self.threshold
+        if (
+            stop - start == 1
+            and threshold is None
+            and not self.warnings
+            and (texts := result.texts or _texts(model, result))
+        ):
+            return 200, JSON, texts[start]
         values = (result if result.aligned else result.whole()).values[start:stop]
         predictions = result.predictions[start:stop] if threshold is None else decider.predictions(values, threshold)
-        reply: dict[str, Any] = {"model": model.name, "version": model.version, "predictions": predictions}
-        if decider.classes is not None:
-            reply["probabilities"] = values
-            reply["classes"] = decider.classes
-            if decider.threshold is not None:
-                reply["threshold"] = decider.threshold if threshold is None else threshold
-        if self.warnings:
-            reply["warnings"] = list(self.warnings.values())[:MOST_WARNINGS]
-        return 200, JSON, dumps(reply)
+        return 200, JSON, _write(model, predictions, values, threshold, self.warnings)
+
+
+def _choices(fields: Fields) -> tuple[str | None, int | None, float | None]:
+    if not _FIELDS.issuperset(fields):
+        unknown = show_all(key for key in fields if key not in _FIELDS)
+        raise InputError(f"unknown field {unknown}; the fields are {show_all(FIELDS)}", "unknown_field")
+    model, version, threshold = fields.get("model"), fields.get("version"), fields.get("threshold")
+    if model is not None and type(model) is not str:
+        raise InputError(f'"model" must be a name, got {show(model)}', "invalid_field")
+    if version is not None and type(version) is not int:
+        raise InputError(f'"version" must be a whole number, got {show(version)}', "invalid_field")
+    if threshold is not None and not (type(threshold) in (float, int) and 0 <= threshold <= 1):
+        raise InputError(f'"threshold" must be a number from 0 to 1, got {show(threshold)}', "invalid_field")
+    return model, version, threshold
+
+
+@lru_cache(maxsize=256)
+def _choices_round(before: bytes, after: bytes) -> tuple[str | None, int | None, float | None] | None:
+    """None unless all is well, and what stood between the two is the instances."""
+    try:
+        fields = read_object(marked(before, after))
+        return _choices(fields) if fields.get("instances") == MARKER else None
+    except InputError:
+        return None
+
+
+def _write(model: Model, predictions: Any, values: Any, threshold: float | None, warnings: Warnings) -> bytes:
+    decider = model.decider
+    reply = {"model": model.name, "version": model.version, "predictions": predictions}
+    if decider.classes is not None:
+        reply["probabilities"] = values
+        reply["classes"] = decider.classes
+        if decider.threshold is not None:
+            reply["threshold"] = decider.threshold if threshold is None else threshold
+    if warnings:
+        reply["warnings"] = list(warnings.values())[:MOST_WARNINGS]
+    return dumps(reply)
+
+
+def _texts(model: Model, result: Result) -> list[bytes] | None:
+    """Each row's reply, were it a request of its own. For a pass of lone rows, that beats writing them in turn."""
+    if model.decider.task != "binary" or not result.aligned or not _LEAST_TEXTS <= len(result.values) <= _MOST_TEXTS:
+        return None
+    frames = [_write(model, [label], _GAP, None, {}).split(b"\0") for label in model.decider.classes or ()]
+    probabilities, picks = dumps(result.values)[1:-1].split(b","), model.decider.picks(result.values).tolist()
+    result.texts = [text.join(frames[pick]) for text, pick in zip(probabilities, picks, strict=True)]
+    return result.texts

@@ -1,7 +1,6 @@
 """The codec of the Open Inference Protocol, as Triton, KServe and MLServer speak it."""
 
 import math
-import os
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from app.api import binary_tensors
 from app.api.binary_tensors import DATATYPES, NAMES
 from app.api.guard import RequestHeaders
-from app.api.json_body import LARGE_BYTES, check_rows, flat_numbers, read_inputs, read_object
+from app.api.json_body import LARGE_BYTES, MARKER, check_rows, flat_numbers, marked, read_inputs, read_object
 from app.api.replies import JSON, Reply, dumps
 from app.errors import InputError, TooLargeError, UnreadableError, show, show_all
 from app.inference.encoder import Warnings
@@ -21,7 +20,6 @@ from app.settings import Settings
 
 JSON_LENGTH = b"inference-header-content-length"
 _HEAD_BYTES, _MOST_INPUTS = 1024, 10_000
-_MARKER = os.urandom(16).hex()
 _CELLS = {"f": (int, float), "i": (int, float), "u": (int, float), "b": (bool,), "O": (str,)}
 
 
@@ -148,13 +146,13 @@ _usual_head = lru_cache(maxsize=256)(_read_head)
 def _head_round(before: bytes, after: bytes, max_rows: int, max_bytes: int) -> Head | None:
     """None unless what stood between the two is the data of the only input."""
     try:
-        head = _read_head(b'%b"%b"%b' % (before, _MARKER.encode(), after), max_rows, max_bytes)
+        head = _read_head(marked(before, after), max_rows, max_bytes)
     except InputError:
         return None
     first = head.inputs[0]
     return (
         head
-        if len(head.inputs) == 1 and first.dtype.kind == "f" and type(first.data) is str and first.data == _MARKER
+        if len(head.inputs) == 1 and first.dtype.kind == "f" and type(first.data) is str and first.data == MARKER
         else None
     )
 

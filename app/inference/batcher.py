@@ -54,22 +54,20 @@ class Batcher:
 
     def submit(self, job: Job, most_seconds: float = math.inf) -> None:
         """Raises, and takes no part in the job, if it would wait longer than `most_seconds`."""
-        if self._waiting and self._queued * self._row_seconds + len(self._waiting) * self._job_seconds > most_seconds:
+        waiting, count = self._waiting, len(job.rows)
+        if waiting and self._queued * self._row_seconds + len(waiting) * self._job_seconds > most_seconds:
             raise UnavailableError(f"model {show(self.model.name)} is overloaded: try again shortly", "overloaded")
-        if len(job.rows) > _LEAST_PASS_ROWS and len(job.rows) > self._pass_rows() > 0:
-            job = _Pieces(self, job, self._pass_rows())
-        self.enqueue(job)
-
-    def queued_rows(self) -> int:
-        return self._queued
-
-    def enqueue(self, job: Job) -> None:
-        self._waiting.append(job)
-        self._queued += len(job.rows)
+        if count > _LEAST_PASS_ROWS and count > (size := self._pass_rows()) > 0 and type(job) is not _Pieces:
+            job, count = _Pieces(self, job, size), size
+        waiting.append(job)
+        self._queued += count
         if not self._active:
             self._active = True
             # Whatever else arrived in this turn of the loop is submitted before this runs.
             self._loop.call_soon(self._run_waiting)
+
+    def queued_rows(self) -> int:
+        return self._queued
 
     def _pass_rows(self) -> int:
         """0 where rows may depend on each other: each request then runs alone, and whole."""
@@ -81,14 +79,14 @@ class Batcher:
         waiting, room = self._waiting, self._pass_rows()
         jobs: list[Job] = []
         count = 0
-        while waiting and (not jobs or count + len(waiting[0].rows) <= room):
+        while waiting and (count + (size := len(waiting[0].rows)) <= room or not jobs):
             job = waiting.popleft()
-            self._queued -= len(job.rows)
+            self._queued -= size
             if job.abandoned:
                 job.fail(DenserveError("the caller has gone", "abandoned"))
             else:
                 jobs.append(job)
-                count += len(job.rows)
+                count += size
         if not jobs:
             self._active = False
         elif self._fixed_seconds + count * self._row_seconds < LOOP_SECONDS:
@@ -166,7 +164,7 @@ class _Pieces:
         if done < len(rows):
             # The batcher still reads `self.rows` of this pass, but only before it calls `finish`.
             self.rows = rows[done : done + self._size]
-            return self._batcher.enqueue(self)
+            return self._batcher.submit(self)
         try:
             joined = Result.join(rows, self._parts)
         except ValueError as error:  # A foreign graph whose output changes shape from pass to pass.

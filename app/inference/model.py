@@ -31,6 +31,7 @@ class Result:
     predictions: Array
     odd: Array | None  # Rows with an input out of range or an output that is not finite; None if there are none.
     aligned: bool = True  # Whether every output has a line a row. If not, the result cannot be shared out.
+    texts: list[bytes] | None = None  # For a codec that writes all of a pass's rows at once.
 
     def whole(self) -> "Result":
         """Itself, if it has an answer for each row."""

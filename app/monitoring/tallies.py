@@ -7,8 +7,7 @@ from collections import Counter
 
 import numpy as np
 
-from app.inference.model import Model
-from app.inference.session import Array
+from app.inference.model import Model, Result
 
 # A series is a metric's name and its label values. A histogram's last label is its bucket's index, or "sum".
 Series = tuple[str, ...]
@@ -16,43 +15,46 @@ BUCKETS = {
     "request_seconds": (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
     "batch_rows": (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 4096),
 }
-_FOLD_ROWS = 20_000
+# Runs are added up before they hold this many values. Each counts for some more, so that small ones cannot pile up.
+_FOLD_VALUES, _VALUES_A_RUN = 50_000, 100
 
 
-class Answers:
-    """The answers that one version has given in one protocol since they were last added up."""
+class Run:
+    """Neighbouring rows of one pass that were all answered in one way, and how long each of their requests took."""
 
-    __slots__ = ("passes", "rows", "seconds", "values")
+    __slots__ = ("key", "pass_rows", "seconds", "start", "stop", "values")
 
-    def __init__(self) -> None:
+    def __init__(self, key: tuple[Model, str, float | None], result: Result, start: int) -> None:
+        self.key, self.values, self.start, self.stop = key, result.values, start, start
+        self.pass_rows = 0 if start else len(result.rows)
         self.seconds: list[float] = []
-        self.values: list[Array] = []
-        self.passes: list[int] = []
-        self.rows = 0
 
 
 class Tallies:
     def __init__(self) -> None:
         self._counts: Counter[Series] = Counter()
-        self._pending: dict[tuple[Model, str, float | None], Answers] = {}
+        self._runs: list[Run] = []
+        self._weight = 0
 
     def answered(
-        self, model: Model, protocol: str, threshold: float | None, seconds: float, values: Array, pass_rows: int
+        self,
+        model: Model,
+        protocol: str,
+        threshold: float | None,
+        seconds: float,
+        result: Result,
+        start: int,
+        stop: int,
     ) -> None:
-        """`pass_rows` is the size of the pass for the first request in it, and 0 for the others."""
-        answers = self._pending.get(key := (model, protocol, threshold))
-        if answers is None:
-            if len(self._pending) > 64:
+        key = (model, protocol, threshold)
+        run = self._runs[-1] if self._runs else None
+        if run is None or run.values is not result.values or run.stop != start or run.key != key:
+            if self._weight > _FOLD_VALUES:
                 self.fold()
-            answers = self._pending[key] = Answers()
-        answers.seconds.append(seconds)
-        answers.values.append(values)
-        if pass_rows:
-            answers.passes.append(pass_rows)
-        # A request counts for more than its rows, so that neither many requests nor many rows pile up.
-        answers.rows += len(values) + 20
-        if answers.rows > _FOLD_ROWS:
-            self.fold()
+            self._runs.append(run := Run(key, result, start))
+            self._weight += result.values.size + _VALUES_A_RUN
+        run.stop = stop
+        run.seconds.append(seconds)
 
     def count(self, *series: str) -> None:
         self._counts[series] += 1
@@ -63,13 +65,18 @@ class Tallies:
 
     def fold(self) -> None:
         """This also lets go of versions that have been swapped out."""
-        pending, self._pending, counts = self._pending, {}, self._counts
-        for (model, protocol, threshold), answers in pending.items():
-            counts["requests", protocol, model.name, "200"] += len(answers.seconds)
-            counts["rows", model.name, str(model.version)] += sum(map(len, answers.values))
-            self._observe("request_seconds", model.name, answers.seconds)
-            self._observe("batch_rows", model.name, answers.passes)
-            if (classes := model.decider.classes) and (values := [part for part in answers.values if len(part)]):
+        groups: dict[tuple[Model, str, float | None], list[Run]] = {}
+        for run in self._runs:
+            groups.setdefault(run.key, []).append(run)
+        self._runs, self._weight, counts = [], 0, self._counts
+        for (model, protocol, threshold), runs in groups.items():
+            seconds = [each for run in runs for each in run.seconds]
+            counts["requests", protocol, model.name, "200"] += len(seconds)
+            counts["rows", model.name, str(model.version)] += sum(run.stop - run.start for run in runs)
+            self._observe("request_seconds", model.name, seconds)
+            self._observe("batch_rows", model.name, [run.pass_rows for run in runs if run.pass_rows])
+            values = [run.values[run.start : run.stop] for run in runs if len(run.values)]
+            if values and (classes := model.decider.classes):
                 picks = np.bincount(model.decider.picks(np.concatenate(values), threshold))
                 for index in np.flatnonzero(picks):
                     counts["decisions", model.name, str(classes[index])] += int(picks[index])

@@ -30,4 +30,15 @@ PROTOCOLS = [
     for name, protocol in (("tf-serving", TF_SERVING), ("open-inference", OPEN_INFERENCE), ("binary", BINARY))
 ]
 
-SERVERS = {server.name: server for server in (DENSERVE, *PROTOCOLS, FASTAPI)}
+
+
+def _peer(name: str, environment: str, protocol: Protocol, *arguments: str) -> Server:
+    """`make bench` makes each peer's own environment inside this one."""
+    python, script = Path(sys.prefix, environment, "bin", "python"), PEERS / f"{environment}_server.py"
+    return Server(name, (str(python), str(script), "{store}", "{port}", *arguments), protocol)
+
+
+MOSEC = [_peer("mosec", "mosec", PREDICT, "1"), _peer("mosec-batched", "mosec", PREDICT, "32")]
+MLSERVER = _peer("mlserver", "mlserver", OPEN_INFERENCE)
+
+SERVERS = {server.name: server for server in (DENSERVE, *PROTOCOLS, FASTAPI, *MOSEC, MLSERVER)}

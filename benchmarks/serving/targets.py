@@ -17,7 +17,11 @@ class Target:
     ratio: float
 
 
+_AGAINST_MOSEC = {"coffee-1": 2, "digits-1": 2, "wide-1": 1.5, "coffee-1000": 3, "digits-256": 2}
 SERVER_TARGETS = (
+    *(Target(name, "denserve", ("mosec", "mosec-batched"), ratio) for name, ratio in _AGAINST_MOSEC.items()),
+    Target("lone", "denserve", ("mosec",), 0.7),
+    *(Target(name, "denserve", ("mlserver",), 2) for name in _AGAINST_MOSEC),
     *(Target(name, "denserve", ("fastapi",), 3) for name, workload in WORKLOADS.items() if not workload.lone),
     Target("lone", "denserve", ("fastapi",), 1),
     *(
