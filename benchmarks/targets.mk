@@ -31,3 +31,12 @@ stress: $(VENV)/.dev
 fuzz: $(VENV)/.dev
 	$(INSTALL) '.[fuzz]'
 	$(BIN)/python -m benchmarks.fuzz $(ARGS)
+
+.PHONY: bench-breadth bench-gpu
+
+bench-breadth: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.breadth $(TABLES) $(ARGS)
+
+bench-gpu: $(VENV)/.dev
+	$(INSTALL) '.[gpu]'
+	$(BIN)/python -m benchmarks.gpu $(ARGS)

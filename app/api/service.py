@@ -32,7 +32,7 @@ from app.store.layout import Store
 
 logger = logging.getLogger("denserve")
 
-_CHORE_SECONDS, _SWITCH_SECONDS = 0.5, 0.0005
+_CHORE_SECONDS, _SWITCH_SECONDS, _YOUNG_OBJECTS = 0.5, 0.0005, 20_000
 
 
 class Service(FastAPI):
@@ -115,6 +115,7 @@ class Service(FastAPI):
         # While a thread decodes or loads, the loop waits this long each time that it needs the interpreter back.
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # Start-up's objects never become garbage, and scanning them would pause callers.
+        gc.set_threshold(_YOUNG_OBJECTS)  # Requests in flight are not garbage either.
         chores = asyncio.create_task(self._do_chores())
         try:
             yield {"settings": settings}

@@ -31,7 +31,6 @@ PROTOCOLS = [
 ]
 
 
-
 def _peer(name: str, environment: str, protocol: Protocol, *arguments: str) -> Server:
     """`make bench` makes each peer's own environment inside this one."""
     python, script = Path(sys.prefix, environment, "bin", "python"), PEERS / f"{environment}_server.py"
