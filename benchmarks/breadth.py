@@ -55,9 +55,8 @@ def rates(
             found[name] = median(load.requests / load.seconds for load in loads)
             print(f"| {name}{title} | {found[name]:,.0f} a second |", flush=True)
         if "100" in title:
-            print(
-                f"| First answer and memory{title} | {running.first_answer_seconds:.1f} s, {running.resident_bytes() / 1e6:.0f} MB |"
-            )
+            seconds, megabytes = running.first_answer_seconds, running.resident_bytes() / 1e6
+            print(f"| First answer and memory{title} | {seconds:.1f} s, {megabytes:.0f} MB |")
     return found
 
 

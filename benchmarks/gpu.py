@@ -39,9 +39,8 @@ def compare(graph: bytes, on_gpu: Model, on_cpu: Model, provider: str) -> bool:
         raise DenserveError("the stock session fell back to the CPU")
     sample = on_cpu.encoder.encode(made_up_rows(on_cpu.encoder, 1024), {})
     scale = 1.0 if on_cpu.manifest.classes else float(on_cpu.predict(sample).values.std()) or 1.0
-    print(
-        f"\n{on_cpu.name}\n\n| Rows | Stock | denserve on {on_gpu.session.device} | On the CPU | Difference |\n|---|---|---|---|---|"
-    )
+    print(f"\n{on_cpu.name}\n\n| Rows | Stock | denserve on {on_gpu.session.device} | On the CPU | Difference |")
+    print("|---" * 5 + "|")
     pays, agrees = None, True
     for size in SIZES:
         rows = np.resize(sample, (size, sample.shape[1]))

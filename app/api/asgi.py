@@ -61,6 +61,7 @@ async def predict(gateway: Gateway, route: Route, scope: Scope, receive: Receive
         return await reply
     finally:
         exchange.abandoned = True
+        scope.get("state", {})["shed"] = exchange.shed  # For the connection.
         for wait in waits:
             wait.cancel()
 

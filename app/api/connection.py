@@ -1,6 +1,7 @@
 """uvicorn's connection class, with limits on headers, on connections, and on the time that a caller may take."""
 
 import asyncio
+import math
 import socket
 import struct
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from app.api.replies import error_body
+from app.api.replies import RETRY_SECONDS, error_body
 from app.settings import Settings
 
 MOST_HEADER_BYTES = 1 << 16
@@ -24,6 +25,7 @@ class Connection(HttpToolsProtocol):
     begun = 0  # Requests whose first byte has come.
     receiving = False
     loose_bytes = 0  # Read since the last piece of a body or end of a request: headers, trailers and chunk extensions.
+    _shed_at = -math.inf
     _running: RequestResponseCycle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -70,6 +72,12 @@ class Connection(HttpToolsProtocol):
         self.receiving, self.loose_bytes = False, 0
         super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        state = self._running.scope["state"] if self._running else {}
+        super().on_response_complete()
+        if state.pop("shed", False):
+            self.was_shed()
+
     def send_400_response(self, msg: str) -> None:
         self._refuse(400, "the request is not valid HTTP", "invalid_http")
 
@@ -78,6 +86,14 @@ class Connection(HttpToolsProtocol):
             return False
         self.loose_bytes = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
         return self.loose_bytes > MOST_HEADER_BYTES
+
+    def was_shed(self) -> None:
+        """A caller that is shed again within its Retry-After must wait it out, or refusing would be all the work."""
+        now, before = self.loop.time(), self._shed_at
+        self._shed_at = now
+        if now - before < 2 * RETRY_SECONDS and not self.pipeline and not self.receiving:
+            self.flow.pause_reading()
+            self.loop.call_later(RETRY_SECONDS, lambda: self.transport.is_closing() or self.flow.resume_reading())
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
@@ -88,7 +104,7 @@ class Connection(HttpToolsProtocol):
 
     def _refuse(self, status: int, message: str, code: str) -> None:
         if not self.transport.is_closing():
-            body, retry = error_body(message, code), b"retry-after: 1\r\n" * (status == 503)
+            body, retry = error_body(message, code), b"retry-after: %d\r\n" % RETRY_SECONDS * (status == 503)
             head = b"content-type: application/json\r\ncontent-length: %d\r\n%bconnection: close\r\n\r\n" % (
                 len(body),
                 retry,

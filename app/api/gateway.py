@@ -32,8 +32,8 @@ class Exchange:
     """One request. `send` is called exactly once. Its transport sets `abandoned` if the caller goes."""
 
     __slots__ = (
-        "abandoned", "call", "chunks", "entry", "gateway", "headers", "held", "model", "route", "rows", "send", "size",
-        "started",
+        "abandoned", "call", "chunks", "entry", "gateway", "headers", "held", "model", "route", "rows", "send", "shed",
+        "size", "started",
     )  # fmt: skip
     call: Call
     model: Model
@@ -45,7 +45,7 @@ class Exchange:
         self.gateway, self.route, self.headers, self.send = gateway, route, headers, send
         self.chunks: list[bytes] = []
         self.entry: Entry | None = None
-        self.abandoned = False
+        self.abandoned = self.shed = False
         self.size = self.held = 0
         self.started = 0.0
 
@@ -70,6 +70,7 @@ class Exchange:
         tallies.count("requests", self.route.protocol, self.entry.name if self.entry else "", status)
         tallies.count("errors", code)
         self.chunks.clear()
+        self.shed = code == "overloaded"
         self._end(reply, code)
 
     def _end(self, reply: Reply, code: str | None = None) -> None:

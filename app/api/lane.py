@@ -134,7 +134,7 @@ class Lane(Connection):
         return self._exchange
 
     def _send(self, reply: Reply) -> None:
-        turn, state = self._turn, self.server_state
+        turn, state, exchange = self._turn, self.server_state, self._exchange
         turn.response_complete, self._exchange = True, None
         if self.transport.is_closing():
             return
@@ -149,6 +149,8 @@ class Lane(Connection):
             self.transport.close()
         elif self.pipeline:
             self.on_response_complete()
+        elif exchange is not None and exchange.shed:
+            self.was_shed()
 
 
 def _remember(head: bytes, length: int, exchange: Exchange) -> None:

@@ -15,7 +15,8 @@ Reply = tuple[int, Headers, bytes]
 JSON: Headers = [(b"content-type", b"application/json")]
 logger = logging.getLogger("denserve")
 
-_HEADERS = {401: [*JSON, (b"www-authenticate", b"Bearer")], 503: [*JSON, (b"retry-after", b"1")]}
+RETRY_SECONDS = 1
+_HEADERS = {401: [*JSON, (b"www-authenticate", b"Bearer")], 503: [*JSON, (b"retry-after", b"%d" % RETRY_SECONDS)]}
 _STATUSES: list[tuple[type[Exception], int]] = [
     (errors.UnreadableError, 400),
     (errors.UnauthorizedError, 401),

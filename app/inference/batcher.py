@@ -1,14 +1,14 @@
 """Runs the rows that are waiting as one forward pass, and never waits for more.
 
-Everything here belongs to the event loop's thread, except `_timed`, which a long pass calls on the model's own.
+Jobs are submitted and answered on the event loop's thread. One thread at a time takes them from the queue and runs
+them: the loop's while the work is short, and otherwise the model's own.
 """
 
 import asyncio
 import math
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Protocol
 
 import numpy as np
@@ -44,7 +44,8 @@ class Batcher:
         self.model = model
         self._loop = loop
         self._waiting: deque[Job] = deque()
-        self._queued = 0  # Rows. Of a large job, only the next piece counts: the others let new jobs go first.
+        # Rows, each count with one writer. Of a large job only the next piece counts: the others let new jobs go first.
+        self._submitted = self._taken = 0
         self._active = False
         # Its thread starts with the first long pass, and ends when the batcher is dropped.
         self._thread = ThreadPoolExecutor(1, f"denserve-{model.name}")
@@ -55,19 +56,22 @@ class Batcher:
     def submit(self, job: Job, most_seconds: float = math.inf) -> None:
         """Raises, and takes no part in the job, if it would wait longer than `most_seconds`."""
         waiting, count = self._waiting, len(job.rows)
-        if waiting and self._queued * self._row_seconds + len(waiting) * self._job_seconds > most_seconds:
+        if (
+            waiting
+            and (self._submitted - self._taken) * self._row_seconds + len(waiting) * self._job_seconds > most_seconds
+        ):
             raise UnavailableError(f"model {show(self.model.name)} is overloaded: try again shortly", "overloaded")
         if count > _LEAST_PASS_ROWS and count > (size := self._pass_rows()) > 0 and type(job) is not _Pieces:
             job, count = _Pieces(self, job, size), size
+        self._submitted += count
         waiting.append(job)
-        self._queued += count
         if not self._active:
             self._active = True
             # Whatever else arrived in this turn of the loop is submitted before this runs.
             self._loop.call_soon(self._run_waiting)
 
     def queued_rows(self) -> int:
-        return self._queued
+        return self._submitted - self._taken
 
     def _pass_rows(self) -> int:
         """0 where rows may depend on each other: each request then runs alone, and whole."""
@@ -76,31 +80,54 @@ class Batcher:
         return max(_LEAST_PASS_ROWS, min(PASS_ROWS, int(PASS_SECONDS / self._row_seconds)))
 
     def _run_waiting(self) -> None:
+        if self._is_long():
+            self._thread.submit(self._work)
+            return
+        if jobs := self._take():
+            self._deliver(jobs, self._timed(jobs))
+        self._go_on()
+
+    def _work(self) -> None:
+        """The thread goes from pass to pass by itself, since a loop that is busy refusing callers turns slowly."""
+        post = self._loop.call_soon_threadsafe
+        try:
+            while self._is_long() and (jobs := self._take()):
+                post(self._deliver, jobs, self._timed(jobs))
+        finally:
+            post(self._go_on)
+
+    def _go_on(self) -> None:
+        if self._waiting:
+            self._loop.call_soon(self._run_waiting)
+        else:
+            self._active = False
+
+    def _is_long(self) -> bool:
+        count = self._submitted - self._taken
+        return count > 0 and self._fixed_seconds + count * self._row_seconds >= LOOP_SECONDS
+
+    def _take(self) -> list[Job]:
         waiting, room = self._waiting, self._pass_rows()
         jobs: list[Job] = []
         count = 0
         while waiting and (count + (size := len(waiting[0].rows)) <= room or not jobs):
             job = waiting.popleft()
-            self._queued -= size
             if job.abandoned:
-                job.fail(DenserveError("the caller has gone", "abandoned"))
+                self._taken += size
+                self._loop.call_soon_threadsafe(job.fail, DenserveError("the caller has gone", "abandoned"))
             else:
                 jobs.append(job)
                 count += size
-        if not jobs:
-            self._active = False
-        elif self._fixed_seconds + count * self._row_seconds < LOOP_SECONDS:
-            self._deliver(jobs, self._timed(jobs))
-        else:
-            self._loop.run_in_executor(self._thread, self._timed, jobs).add_done_callback(partial(self._collect, jobs))
+        self._taken += count
+        return jobs
 
     def _timed(self, jobs: list[Job]) -> Result | list[Result | Exception]:
         """One result for all or, if their pass fails, each job's own outcome, so that only the cause fails."""
-        started = perf_counter()
+        started = thread_time()  # Not the clock, which also runs while this thread waits for the interpreter.
         result = self._attempt(jobs[0].rows if len(jobs) == 1 else np.concatenate([job.rows for job in jobs]))
         if isinstance(result, Exception) or not result.aligned:
             return [result] if len(jobs) == 1 else [self._attempt(job.rows) for job in jobs]
-        seconds, count = perf_counter() - started, len(result.rows)
+        seconds, count = thread_time() - started, len(result.rows)
         if count >= _LEAST_PASS_ROWS or seconds > LOOP_SECONDS:
             measured = max(seconds - self._fixed_seconds, 1e-7) / count
             # One stall of the machine must not send many short passes to the thread.
@@ -112,9 +139,6 @@ class Batcher:
             return self.model.run(rows)
         except Exception as error:
             return error
-
-    def _collect(self, jobs: list[Job], done: "asyncio.Future[Result | list[Result | Exception]]") -> None:
-        self._deliver(jobs, done.result())
 
     def _deliver(self, jobs: list[Job], outcome: Result | list[Result | Exception]) -> None:
         if isinstance(outcome, Result):
@@ -129,10 +153,6 @@ class Batcher:
                     job.finish(own, 0, len(job.rows))
                 else:
                     job.fail(own)
-        if self._waiting:
-            self._loop.call_soon(self._run_waiting)
-        else:
-            self._active = False
 
     def _warm_up(self, count: int) -> float:
         rows = self.model.encoder.encode([self.model.typical_row()], {}).repeat(count, axis=0)

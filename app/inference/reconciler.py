@@ -42,6 +42,7 @@ class Reconciler:
         self._store, self._device, self._loop = store, device, loop
         self._loads: dict[tuple[str, int], _Load] = {}
         self._records: dict[str, tuple[Stamp, Deployment | None]] = {}
+        self._implied: tuple[dict[str, Entry], str | None] = ({}, None)
         self._absences: dict[str, int] = {}
 
     def next(self, current: Catalog) -> Catalog:
@@ -72,12 +73,19 @@ class Reconciler:
         self._loads = {key: load for key, load in self._loads.items() if _in_use(entries.get(key[0]), key[1])}
         self._records = {name: record for name, record in self._records.items() if name in entries}
         try:
-            default = self._store.recorded_default() or self._store.implied_default(
-                [name for name, entry in entries.items() if not entry.deployment or entry.deployment.live is not None]
-            )
+            default = self._store.recorded_default() or self._implied_default(entries)
         except LoadError as error:
             return Catalog(entries, current.default, str(error))
         return Catalog(entries, default)
+
+    def _implied_default(self, entries: dict[str, Entry]) -> str | None:
+        """It reads manifests, so it is worked out again only when a model has changed."""
+        if entries != self._implied[0]:
+            names = [
+                name for name, entry in entries.items() if not entry.deployment or entry.deployment.live is not None
+            ]
+            self._implied = entries, self._store.implied_default(names)
+        return self._implied[1]
 
     def _entry(self, old: Entry) -> Entry | None:
         """None where the model has no version."""
