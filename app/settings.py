@@ -41,6 +41,9 @@ class Settings(BaseSettings):
     ssl_keyfile: str | None = Field(None, description="its private key")
     ssl_ca_certs: str | None = Field(None, description="demand client certificates from these authorities")
     log_format: Literal["auto", "json", "text"] = Field("auto", description="auto is text on a terminal, and else json")
+    drift: bool = Field(True, description="compare recent rows with those of training")
+    prediction_log: Path | None = Field(None, description="a folder in which to log each row and its answer")
+    prediction_log_bytes: int = Field(2**30, ge=10_000, description="the most that the folder may hold")
     access_log: bool = Field(False, description="log a line for each request")
 
     # These have no description, and so no option. Any user can read a command line, so keys are never given there.

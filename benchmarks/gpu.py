@@ -10,7 +10,6 @@ import numpy as np
 
 from app.cpus import usable_cpus
 from app.errors import DenserveError
-from app.inference import calendar
 from app.inference.device import CUDA_PROVIDER, Device, choose_device, ort
 from app.inference.doctor import TOLERANCE
 from app.inference.loading import load_graph, load_live
@@ -44,7 +43,7 @@ def compare(graph: bytes, on_gpu: Model, on_cpu: Model, provider: str) -> bool:
     pays, agrees = None, True
     for size in SIZES:
         rows = np.resize(sample, (size, sample.shape[1]))
-        fed = calendar.with_calendar(rows, calendar.date_columns(on_cpu.manifest.features))
+        fed = on_cpu.with_calendar(rows)
         feed = {tensor.name: fed.astype(tensor.dtype).reshape(-1, *tensor.shape[1:])}
         gap = float(np.abs(on_gpu.predict(rows).values - on_cpu.predict(rows).values).max()) / scale
         calls = (lambda f=feed: stock.run(None, f), lambda r=rows: on_gpu.predict(r), lambda r=rows: on_cpu.predict(r))

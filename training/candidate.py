@@ -6,13 +6,14 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from app.errors import InputError, plural
+from app.inference import bins
 from app.inference.device import Device
 from app.inference.loading import checksum, load_graph
 from app.inference.model import Model
 from app.inference.session import Array
 from app.store.deployment import now
 from app.store.layout import GRAPH, KERAS, Store
-from app.store.manifest import Manifest, Training
+from app.store.manifest import Distribution, Manifest, Training
 from training import advice
 from training.checkpoint import Checkpoint
 from training.dataset import Dataset
@@ -29,7 +30,7 @@ from training.threshold import pick_threshold
 from training.warm_start import Source, layers_that_fit
 
 Say = Callable[[str], None]
-_OVERFIT_ROWS = 20_000
+_OVERFIT_ROWS, _DISTRIBUTION_ROWS = 20_000, 50_000
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ def make_candidate(
 
 def _score(model: Model, data: Dataset, training: Training) -> tuple[Training, list[str]]:
     notes = advice.about_data(data)
+    training = training.model_copy(update={"distributions": _distributions(model, data)})
     if not data.held:
         return training, notes
     labels, own = data.labels[data.holdout], slice(data.held, data.held + _OVERFIT_ROWS)
@@ -113,6 +115,17 @@ def _score(model: Model, data: Dataset, training: Training) -> tuple[Training, l
     scores, baseline = (Tally(model.decider).add(answers, labels).scores() for answers in (values, trivial))
     found = {"scores": scores, "baseline": baseline, "beats_baseline": clearly_lower(losses, trivial_losses)}
     return training.model_copy(update=found), notes + advice.about_losses(data.task, losses, learned, trivial_losses)
+
+
+def _distributions(model: Model, data: Dataset) -> list[Distribution]:
+    """Dates always move on, so only their gaps count. The output's is from rows that the model has not learned."""
+    rows = data.rows[data.learning][:_DISTRIBUTION_ROWS]
+    found = [
+        bins.record(v, f.kind in ("category", "boolean"), f.kind == "date")
+        for f, v in zip(data.features, rows.T, strict=True)
+    ]
+    unseen = data.rows[data.holdout][:_DISTRIBUTION_ROWS] if data.held else rows
+    return [*found, bins.record(bins.output_of(model.decider, model.predict(unseen).values), data.task == "multiclass")]
 
 
 def _plan(data: Dataset, spec: Spec, source: Source | None, say: Say) -> tuple[Preparation, Recipe, list[Dense]]:

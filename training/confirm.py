@@ -65,7 +65,7 @@ def _ask(name: str, published: Published, row: list[Cell], url: str, timeout: fl
 def _call(url: str, path: str, body: Any, timeout: float) -> Any:
     """http.client follows no redirect and uses no proxy."""
     parts, keys = urlsplit(url), Keys(Settings()).all
-    headers = {"X-API-Key": keys[0]} if keys else {}
+    headers = {"X-Made-Up": b"1"} | ({"X-API-Key": keys[0]} if keys else {})
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     with closing(kind(parts.netloc, timeout=timeout)) as connection:
         connection.request("POST" if body else "GET", parts.path + path, json.dumps(body) if body else None, headers)

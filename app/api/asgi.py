@@ -15,7 +15,7 @@ from app.monitoring.tallies import Tallies
 
 HEALTH = frozenset({"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"})
 # These show no model. The OpenAPI document leaves its examples out for a caller with no key.
-_OPEN = HEALTH | {"/docs", "/openapi.json"}
+_OPEN = HEALTH | {"/", "/docs", "/openapi.json"}
 # A caller is watched for leaving only once it has waited this long, since watching costs more than most answers.
 _WATCH_AFTER_SECONDS = 0.01
 
@@ -98,7 +98,7 @@ class OtherRoutes:
 
         try:
             self._guard.check(headers, local_address(scope))
-            if path not in _OPEN:
+            if path not in _OPEN and not path.startswith("/console/"):
                 self._guard.check_key(headers)
         except DenserveError as error:
             return await send_reply(error_reply(error), send_marked)

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 from app.api.guard import RequestHeaders
-from app.api.native import PredictCall
+from app.api.native import ExplainCall, PredictCall
 from app.api.open_inference import InferCall
 from app.api.replies import Reply
 from app.api.tf_serving import TfCall
@@ -29,6 +29,9 @@ class Call(Protocol):
     def rows(self, model: Model) -> Array:
         """Any thread may call this, and again for another version."""
 
+    def sent_rows(self) -> list[Any] | None:
+        """The rows as they came, where the encoded ones would have lost something."""
+
     def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply: ...
 
 
@@ -43,6 +46,7 @@ class Route:
 
 
 NATIVE = Route("/predict", "predict", PredictCall, 422)
+EXPLAIN = Route("/explain", "explain", ExplainCall, 422)
 _MODEL = r"/models/(?P<model>[^/:?%#]{1,200})(?:/versions/(?P<version>[0-9]{1,18})"
 _TF = re.compile(rf"/v1{_MODEL}|/labels/(?P<label>[^/:?%#]{{1,200}}))?:predict")
 _OPEN = re.compile(rf"/v2{_MODEL})?/infer")
@@ -51,8 +55,8 @@ _OPEN = re.compile(rf"/v2{_MODEL})?/infer")
 @lru_cache(maxsize=256)
 def find_route(path: str) -> Route | None:
     """The route of a POST that asks for predictions."""
-    if path == "/predict":
-        return NATIVE
+    if path in (NATIVE.path, EXPLAIN.path):
+        return NATIVE if path == NATIVE.path else EXPLAIN
     if found := _TF.fullmatch(path):
         return Route(
             path,

@@ -93,7 +93,9 @@ class Connection(HttpToolsProtocol):
         self._shed_at = now
         if now - before < 2 * RETRY_SECONDS and not self.pipeline and not self.receiving:
             self.flow.pause_reading()
-            self.loop.call_later(RETRY_SECONDS, lambda: self.transport.is_closing() or self.flow.resume_reading())
+            self.loop.call_later(
+                RETRY_SECONDS, lambda: None if self.transport.is_closing() else self.flow.resume_reading()
+            )
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle

@@ -7,12 +7,13 @@ an `Exchange`, and calls `admit`, `receive` for each piece of the body, and `han
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from time import perf_counter
+from time import perf_counter, time
 
-from app.api.calls import Call, Route
+from app.api.calls import EXPLAIN, Call, Route
 from app.api.compression import inflate
 from app.api.guard import Guard, RequestHeaders, request_id
 from app.api.json_body import LARGE_BYTES
+from app.api.native import ExplainCall
 from app.api.replies import Reply, error_reply
 from app.errors import DenserveError, TooLargeError, UnavailableError
 from app.inference.batcher import Batcher
@@ -21,11 +22,13 @@ from app.inference.model import Model, Result
 from app.inference.registry import Pinned, Registry
 from app.inference.session import Array
 from app.logs import log_access
+from app.monitoring.prediction_log import PredictionLog
 from app.monitoring.tallies import Tallies
 from app.settings import Settings
 
 # A request up to this size is outside the byte budget, so that large ones can never crowd it out.
 SMALL_BYTES = 1 << 16
+_MOST_EXPLAINING = 32
 
 
 class Exchange:
@@ -58,7 +61,13 @@ class Exchange:
         except Exception as error:
             return self.fail(error)
         seconds = perf_counter() - self.started
-        self.gateway.tallies.answered(model, self.route.protocol, call.threshold, seconds, result, start, stop)
+        gateway, made_up = self.gateway, b"x-made-up" in self.headers
+        gateway.tallies.answered((model, self.route.protocol, call.threshold, made_up), seconds, result, start, stop)
+        if gateway.log is not None and not made_up and result.aligned:
+            sent, size = call.sent_rows(), 8 * (self.size + self.rows.size)
+            gateway.log.offer(
+                (time(), request_id(self.headers), model, result, start, stop, call.threshold, sent, size)
+            )
         if self.entry and (trial := self.entry.trial) is not None and trial.live is model and result.aligned:
             trial.offer(call.rows, result.values[start:stop], self.size)
         return self._end(reply)
@@ -87,14 +96,22 @@ class Exchange:
 
 
 class Gateway:
-    def __init__(self, settings: Settings, registry: Registry, guard: Guard, tallies: Tallies) -> None:
+    def __init__(
+        self, settings: Settings, registry: Registry, guard: Guard, tallies: Tallies, log: PredictionLog | None
+    ) -> None:
         self._settings, self._registry, self._guard, self.tallies = settings, registry, guard, tallies
         self._most_bytes, self._most_seconds = settings.max_body_bytes, settings.max_queue_seconds
+        self.log = log
+        self._explainer, self._explaining = ThreadPoolExecutor(1, "denserve-explain"), 0
         self.access_log = settings.access_log
         self.inflight_bytes = 0
         self._tasks: set[asyncio.Task[None]] = set()
         # Large bodies take turns on one thread, which bounds the memory of decoding them. Others do not wait for them.
         self._large, self._small = ThreadPoolExecutor(1, "denserve-large"), ThreadPoolExecutor(1, "denserve-small")
+
+    def gauges(self) -> dict[tuple[str, ...], float]:
+        dropped = self.log.dropped_rows if self.log else 0
+        return {("inflight_bytes",): self.inflight_bytes, ("prediction_log_dropped_rows",): dropped}
 
     def admit(self, headers: RequestHeaders, local_address: str) -> None:
         """Refuse what the headers alone condemn, before any of the body is read."""
@@ -116,7 +133,11 @@ class Gateway:
     def handle(self, exchange: Exchange) -> None:
         exchange.started = perf_counter()
         try:
-            if exchange.size <= LARGE_BYTES and b"content-encoding" not in exchange.headers:
+            if (
+                exchange.size <= LARGE_BYTES
+                and b"content-encoding" not in exchange.headers
+                and exchange.route is not EXPLAIN
+            ):
                 body = b"".join(exchange.chunks)
                 batcher = self._find(exchange, exchange.route.call(body, exchange.headers, self._settings))
                 if type(batcher) is Batcher:
@@ -152,7 +173,7 @@ class Gateway:
         return self._registry.choose(entry, call.version)
 
     async def _handle_slowly(self, exchange: Exchange) -> None:
-        """The same steps, for a large or compressed body, or a version that must first be loaded."""
+        """The same steps, for a large or compressed body, a version that must first be loaded, or an explanation."""
         run = asyncio.get_running_loop().run_in_executor
         try:
             thread = self._small
@@ -168,9 +189,23 @@ class Gateway:
             exchange.model = batcher.model
             exchange.rows = await run(thread, call.rows, batcher.model)
             self._resize(exchange, exchange.size + exchange.rows.nbytes)
+            if isinstance(call, ExplainCall):
+                await self._explain(exchange, call)
             batcher.submit(exchange, self._most_seconds)
         except Exception as error:
             exchange.fail(error)
+
+    async def _explain(self, exchange: Exchange, call: ExplainCall) -> None:
+        """Explanations take turns on a thread of their own, so that no prediction waits for one."""
+        if self._explaining >= _MOST_EXPLAINING:
+            raise UnavailableError("too many explanations are waiting: try again shortly", "overloaded")
+        self._explaining += 1
+        try:
+            await asyncio.get_running_loop().run_in_executor(
+                self._explainer, call.explain, exchange.model, exchange.rows
+            )
+        finally:
+            self._explaining -= 1
 
     def _resize(self, exchange: Exchange, size: int) -> None:
         self._check_budget(size, exchange.held)

@@ -69,8 +69,11 @@ class PredictCall:
             if encoder.numeric:
                 return instances
             # Read again, since float64 rounds a long integer.
-            instances = read_object(body)["instances"]
+            instances = self._instances = read_object(body)["instances"]
         return encoder.encode(instances, self.warnings)
+
+    def sent_rows(self) -> list[Any] | None:
+        return self._instances if type(self._instances) is list else None
 
     def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply:
         decider, threshold = model.decider, self.threshold
@@ -84,6 +87,21 @@ class PredictCall:
         values = (result if result.aligned else result.whole()).values[start:stop]
         predictions = result.predictions[start:stop] if threshold is None else decider.predictions(values, threshold)
         return 200, JSON, _write(model, predictions, values, threshold, self.warnings)
+
+
+class ExplainCall(PredictCall):
+    """The gateway calls `explain` before the rows join a pass."""
+
+    __slots__ = ("_explanations",)
+
+    def explain(self, model: Model, rows: Array) -> None:
+        from app.inference.explanations import explain  # It needs protobuf, which serving does not.
+
+        self._explanations = dumps(explain(model, rows))
+
+    def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply:
+        status, headers, body = super().reply(model, result, start, stop)
+        return status, headers, b'%b,"explanations":%b}' % (body[:-1], self._explanations)
 
 
 def _choices(fields: Fields) -> tuple[str | None, int | None, float | None]:

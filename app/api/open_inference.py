@@ -88,6 +88,9 @@ class InferCall:
             self._wanted(model)
         return model.signature.rows(self._tensors, self.warnings)
 
+    def sent_rows(self) -> None:
+        return None
+
     def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply:
         tensors = model.session.outputs
         wanted = self._wanted(model) if self._outputs else None

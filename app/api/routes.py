@@ -1,18 +1,32 @@
 """The routes that FastAPI serves and documents."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from app.api import asgi
 from app.api.calls import find_route
 from app.api.replies import Reply
-from app.api.schemas import ErrorReply, Failure, Health, ModelInfo, ModelList, PredictReply, PredictRequest, TrialInfo
-from app.errors import NotFoundError, UnavailableError
+from app.api.schemas import (
+    ErrorReply,
+    ExplainReply,
+    Failure,
+    Health,
+    ModelInfo,
+    ModelList,
+    PredictReply,
+    PredictRequest,
+    Traffic,
+    TrialInfo,
+)
+from app.errors import InputError, NotFoundError, UnavailableError, show
 from app.inference.catalog import Entry
 from app.inference.registry import Registry
 from app.monitoring.board import Figures, trial_series
+from app.monitoring.drift import Report
+from app.store.layout import REPORT, parse_version
 
 router = APIRouter()
 
@@ -45,6 +59,14 @@ Models = Annotated[Registry, Depends(_registry)]
 _PREDICT_BODY = {"required": True, "content": {"application/json": {"schema": PredictRequest.model_json_schema()}}}
 
 
+@router.post(
+    "/explain",
+    summary="Explain",
+    description="The answers of /predict, with each row's activations and each feature's contribution.",
+    response_model=ExplainReply,
+    responses=refusals(400, 404, 413, 422, 503),
+    openapi_extra={"requestBody": _PREDICT_BODY},
+)
 @router.post(
     "/predict",
     response_model=PredictReply,
@@ -96,17 +118,45 @@ async def get_model(name: str, request: Request, registry: Models) -> ModelInfo:
     return _describe(registry.catalog.entry(name), request.app.board.read())
 
 
+@router.get("/models/{name}/drift", responses=refusals(404, 422, 503))
+async def drift(name: str, request: Request, registry: Models) -> Report:
+    """How the live version's last 2,000 rows compare with those that it was trained on."""
+    entry = registry.catalog.entry(name)
+    if entry.live is None:
+        raise entry.unavailable()
+    report: Report | None = request.app.board.drift_of(entry.live.model)
+    if report is None:
+        raise InputError("drift is turned off, or this version was not trained here", "no_drift")
+    return report
+
+
+@router.get("/models/{name}/versions/{version}/report", response_class=HTMLResponse, responses=refusals(404))
+def training_report(name: str, version: str, registry: Models) -> Response:
+    """A version's training report."""
+    if (number := parse_version(version)) is not None and number in registry.catalog.entry(name).reports:
+        with suppress(OSError):
+            policy = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+            page = (registry.store.folder(name, number) / REPORT).read_bytes()
+            return HTMLResponse(page, headers={"Content-Security-Policy": policy})
+    raise NotFoundError(f"model {show(name)} has no report for version {show(version)}", "no_report")
+
+
 @router.get("/metrics", response_class=PlainTextResponse, responses=refusals())
 async def metrics(request: Request) -> Response:
     """Prometheus metrics, over all workers."""
     from app.monitoring.metrics import CONTENT_TYPE, exposition
 
-    return Response(exposition(request.app.board.read()), media_type=CONTENT_TYPE)
+    return Response(exposition(request.app.board.read_with_drift()), media_type=CONTENT_TYPE)
 
 
 def _describe(entry: Entry, figures: Figures) -> ModelInfo:
     version = entry.live.model.version if entry.live else None
+    statuses = [(s[3], int(count)) for s, count in figures.items() if s[0] == "requests" and s[2] == entry.name]
+    answered = int(sum(count for series, count in figures.items() if series[:2] == ("rows", entry.name)))
+    errors = sum(count for status, count in statuses if status != "200")
     info = ModelInfo(
+        reports=entry.reports,
+        traffic=Traffic(requests=sum(count for _, count in statuses), errors=errors, rows=answered),
         name=entry.name,
         version=version,
         live=entry.deployment.live if entry.deployment else version,

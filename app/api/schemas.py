@@ -28,6 +28,16 @@ class PredictReply(BaseModel):
     warnings: list[str] | None = Field(None, description="Values unlike any in training. Rows count from 1.")
 
 
+class Explanation(BaseModel):
+    activations: list[list[float]] = Field(description="A list for each layer. The last is the answer.")
+    baseline: float = Field(description="The answer for a typical row; for multiclass, that of the predicted class.")
+    contributions: dict[str, float] = Field(description="They add up to the answer minus the baseline.")
+
+
+class ExplainReply(PredictReply):
+    explanations: list[Explanation]
+
+
 class ErrorReply(BaseModel):
     error: str = Field(description="The cause, for people.")
     code: str = Field(description="Stable, for programs.")
@@ -55,12 +65,22 @@ class TrialInfo(BaseModel):
     failed_rows: int = Field(description="Answered by the live version, and refused by this one.")
 
 
+class Traffic(BaseModel):
+    """Since the service started."""
+
+    requests: int
+    errors: int
+    rows: int
+
+
 class ModelInfo(BaseModel):
     name: str
     version: int | None = Field(description="The version that answers now.")
     live: int | None = Field(description="The version that should: it differs only where that one failed to load.")
     versions: list[int]
     refused: list[int]
+    reports: list[int] = Field(description="The versions that have a training report.")
+    traffic: Traffic
     canary: TrialInfo | None = None
     shadow: TrialInfo | None = None
     device: str | None = None

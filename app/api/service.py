@@ -25,7 +25,9 @@ from app.cpus import usable_cpus
 from app.errors import DenserveError, show
 from app.inference.device import choose_device
 from app.inference.registry import Registry
-from app.monitoring.board import Board
+from app.monitoring.board import Board, worker_name
+from app.monitoring.drift import Drift
+from app.monitoring.prediction_log import PredictionLog
 from app.monitoring.tallies import Tallies
 from app.settings import Settings
 from app.store.layout import Store
@@ -55,7 +57,8 @@ class Service(FastAPI):
         self.settings = settings
         self.direct = False
         self._guard = Guard(settings)
-        self._tallies = Tallies()
+        self._drift = Drift(settings.shared_folder, worker_name()) if settings.drift else None
+        self._tallies = Tallies(self._drift)
         self.add_middleware(asgi.OtherRoutes, self._guard, self._tallies, settings.access_log)
         self.add_route("/openapi.json", self._document)
         self.add_route("/docs", self._docs_page)
@@ -94,7 +97,8 @@ class Service(FastAPI):
                 bodies[f"{name}, by position"] = {"value": {"model": name, "instances": [row]}}
                 bodies[f"{name}, by name"] = {"value": {"model": name, "instances": [named]}}
                 names[name] = {"value": name}
-        document["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]["examples"] = bodies
+        for path in ("/predict", "/explain"):
+            document["paths"][path]["post"]["requestBody"]["content"]["application/json"]["examples"] = bodies
         document["paths"]["/models/{name}"]["get"]["parameters"][0]["examples"] = names
         return document
 
@@ -108,8 +112,10 @@ class Service(FastAPI):
         logger.info("the device is %s (%s)", device.name, device.reason)
         self.registry = Registry(store, device)
         await self.registry.start(settings.require)
-        self.gateway = Gateway(settings, self.registry, self._guard, self._tallies)
-        self.board = Board(settings.shared_folder, self.registry, self._tallies, lambda: self.gateway.inflight_bytes)
+        folder = settings.prediction_log
+        log = PredictionLog(folder, settings.prediction_log_bytes, settings.workers or 1) if folder else None
+        self.gateway = Gateway(settings, self.registry, self._guard, self._tallies, log)
+        self.board = Board(settings.shared_folder, self.registry, self._tallies, self._drift, self.gateway.gauges)
         # Instrumentation libraries add their middleware by replacing the method that builds the stack.
         self.direct = len(self.user_middleware) == 1 and "build_middleware_stack" not in vars(self)
         # While a thread decodes or loads, the loop waits this long each time that it needs the interpreter back.
@@ -123,11 +129,13 @@ class Service(FastAPI):
             chores.cancel()
             self.board.post()
             self.registry.stop()
+            if log:
+                log.close()
 
     async def _do_chores(self) -> None:
         while True:
             try:
-                self.board.post()
+                self.board.tend()
                 if self.settings.api_keys_file:
                     await asyncio.to_thread(self._guard.keys.refresh)
             except Exception:

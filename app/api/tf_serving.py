@@ -54,6 +54,9 @@ class TfCall:
         check_rows(max((len(tensor) for tensor in tensors.values() if tensor.ndim), default=0), self._max_rows)
         return signature.rows(tensors, self.warnings)
 
+    def sent_rows(self) -> None:
+        return None
+
     def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply:
         outputs = model.tensors(result, start, stop, answering(model))
         if len(outputs) == 1:

@@ -20,6 +20,7 @@ class Entry:
     trial: Trial | None = None
     # Why a version does not load, or, under None, what is wrong with the model's folder or record.
     failures: dict[int | None, str] = field(default_factory=dict)
+    reports: list[int] = field(default_factory=list)
 
     def unavailable(self) -> UnavailableError:
         causes = "; ".join(cause if v is None else f"version {v}: {cause}" for v, cause in self.failures.items())

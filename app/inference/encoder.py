@@ -53,7 +53,7 @@ class Column:
             return None
         match self.feature.kind:
             case "category":
-                return self.feature.categories[int(value)] if self.feature.categories else None
+                return self.feature.categories[int(value)] if self.feature.categories and value >= 0 else None
             case "boolean":
                 return bool(value)
             case "text":
@@ -124,7 +124,7 @@ class Encoder:
                 try:
                     flat += [row[name] for name in names]
                 except KeyError:
-                    flat += self._by_folded_name(row, number)
+                    flat += self.cells_of(row, number)
             elif type(row) is list and len(row) == width:
                 flat += row
             else:
@@ -150,7 +150,8 @@ class Encoder:
             "invalid_row",
         )
 
-    def _by_folded_name(self, row: dict[str, Any], number: int) -> list[Any]:
+    def cells_of(self, row: dict[str, Any], number: int) -> list[Any]:
+        """A named row's values in feature order, whatever the letter case of its keys."""
         spellings: dict[str, list[str]] = {}
         for key in row.keys() - self.names:
             spellings.setdefault(cells.fold(key), []).append(key)

@@ -90,6 +90,19 @@ class Graph:
             model.graph.node.extend(replaced.get(node.output[0] if node.output else "", [node]))
         return model.SerializeToString()
 
+    def with_hidden_outputs(self) -> bytes | None:
+        """The graph with each later dense layer's input as a further output, or None where it has no hidden layer."""
+        model = proto.ModelProto()
+        model.CopyFrom(self.model)
+        weights = {
+            t.name for t in model.graph.initializer if t.data_type == proto.TensorProto.FLOAT and len(t.dims) == 2
+        }
+        dense = [node for node in model.graph.node if node.op_type in ("Gemm", "MatMul") and node.input[1] in weights]
+        for index, node in enumerate(dense[1:]):
+            model.graph.node.add(op_type="Identity", input=node.input[:1], output=[name := f"denserve/hidden/{index}"])
+            model.graph.output.add(name=name).type.tensor_type.elem_type = proto.TensorProto.FLOAT
+        return model.SerializeToString() if dense[1:] else None
+
     def to_probe(self) -> bytes | None:
         """`to_serve` with unknown categories allowed, or None where they are already."""
         model = proto.ModelProto.FromString(self.to_serve()) if self._strict_encoders(self.model) else None

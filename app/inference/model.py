@@ -81,7 +81,7 @@ class Model:
         count, odd = len(rows), self._ranges.odd_rows(rows)
         fed = rows if odd is None else self._ranges.harmless(rows)
         try:
-            outputs = self.session.run(calendar.with_calendar(fed, self._dates) if self._dates else fed)
+            outputs = self.session.run(self.with_calendar(fed))
         except Exception as error:
             # The graph passed its checks at load. On a CPU that leaves the rows to blame, but a GPU can itself fail.
             kind = InputError if self.session.device == "cpu" else DenserveError
@@ -98,6 +98,10 @@ class Model:
             broken = np.asarray(~finite.reshape(count, -1).all(axis=1))
             odd = broken if odd is None else odd | broken
         return Result(rows, outputs, values, self.decider.predictions(values), odd, aligned)
+
+    def with_calendar(self, rows: Array) -> Array:
+        """Encoded rows as the graph takes them."""
+        return calendar.with_calendar(rows, self._dates) if self._dates else rows
 
     def check(self, result: Result, start: int, stop: int, warnings: Warnings, first_row: int = 1) -> None:
         """Refuse one caller's share of a result, or add to its warnings."""

@@ -15,7 +15,7 @@ from app.inference.loading import load_version
 from app.inference.trial import Trial
 from app.store.compatibility import changes
 from app.store.deployment import Deployment
-from app.store.layout import DEPLOYMENT, GRAPH, MANIFEST, Store
+from app.store.layout import DEPLOYMENT, GRAPH, MANIFEST, REPORT, Store
 
 logger = logging.getLogger("denserve")
 
@@ -106,7 +106,10 @@ class Reconciler:
         wanted = versions_to_try(deployment, bare, old.live.model.version if old.live else None)
         live = next(filter(None, (self._obtain(name, version, failures) for version in wanted)), None)
         trial = self._trial(old, deployment, live, failures) if deployment and live else None
-        entry = Entry(name, versions, deployment, live, trial, failures)
+        reports = old.reports
+        if versions != old.versions:
+            reports = [version for version in versions if _stamp(self._store.folder(name, version) / REPORT)]
+        entry = Entry(name, versions, deployment, live, trial, failures, reports)
         return old if entry == old else entry
 
     def _trial(

@@ -38,7 +38,7 @@ class Tensor:
 
 class Session:
     def __init__(self, graph: bytes, device: Device) -> None:
-        self.device = device.name
+        self.device, self.graph = device.name, graph
         threads = device.threads if len(graph) >= _THREADED_BYTES else 1
         try:
             try:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import orjson
 
+from app.inference.model import Model
 from app.inference.registry import Registry
 from app.inference.trial import Trial
+from app.monitoring.drift import Drift, Report, distributions
 from app.monitoring.tallies import Series, Tallies
 
 logger = logging.getLogger("denserve")
@@ -24,9 +26,23 @@ _TRIAL_FIGURES = ("rows", "agreed", "total_difference", "max_difference", "dropp
 class Board:
     """A dead worker's counts stay, so that no counter goes down, but its gauges go."""
 
-    def __init__(self, folder: Path | None, registry: Registry, tallies: Tallies, inflight: Callable[[], int]) -> None:
-        self._folder, self._registry, self._tallies, self._inflight = folder, registry, tallies, inflight
-        self._name = f"{os.getpid()}-{os.urandom(4).hex()}.json"
+    def __init__(
+        self,
+        folder: Path | None,
+        registry: Registry,
+        tallies: Tallies,
+        drift: Drift | None,
+        others: Callable[[], Figures],
+    ) -> None:
+        """`others` gives the gauges that the gateway keeps."""
+        self._folder, self._registry, self._tallies, self._drift, self._others = (
+            folder,
+            registry,
+            tallies,
+            drift,
+            others,
+        )
+        self._name = f"{worker_name()}.json"
         self._posted = b""
         self._failing = False
 
@@ -62,12 +78,38 @@ class Board:
             total[series] = max(total[series], value) if series[0] in _GREATEST else total[series] + value
         return total
 
+    def drift_of(self, model: Model) -> Report | None:
+        self._tallies.fold()
+        return self._drift.report(model) if self._drift and distributions(model) else None
+
+    def read_with_drift(self) -> Figures:
+        figures = self.read()
+        for model in self._live():
+            if figures.get(("rows", model.name, str(model.version))) and (report := self.drift_of(model)):
+                shifts = {("feature", name): shift for name, shift in report.features.items()} | {
+                    ("output", ""): report.output
+                }
+                figures["drifted", model.name] = sum(bool(shift and shift.drifted) for shift in shifts.values())
+                figures |= {
+                    ("drift_psi", model.name, *key): s.psi for key, s in shifts.items() if s and s.psi is not None
+                }
+        return figures
+
+    def tend(self) -> None:
+        """The regular chore."""
+        self.post()
+        if self._drift:
+            self._drift.keep(self._live())
+
+    def _live(self) -> set[Model]:
+        return {entry.live.model for entry in self._registry.catalog.entries.values() if entry.live}
+
     def _gauges(self) -> Figures:
         registry, catalog = self._registry, self._registry.catalog
         gauges: Figures = {
             ("workers",): 1,
             ("ready_workers",): int(not registry.not_serving()),
-            ("inflight_bytes",): self._inflight(),
+            **self._others(),
             ("store_failure",): int(catalog.failure is not None),
         }
         for name, entry in catalog.entries.items():
@@ -82,6 +124,10 @@ class Board:
                 gauges["live_version", name] = entry.live.model.version
                 gauges["queue_rows", name] = sum(batcher.queued_rows() for batcher in roles.values())
         return gauges
+
+
+def worker_name() -> str:
+    return f"{os.getpid()}-{os.urandom(4).hex()}"
 
 
 def trial_series(trial: Trial, figure: str) -> Series:

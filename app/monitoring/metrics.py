@@ -26,6 +26,9 @@ _GAUGES = {
     "model_info": ("Workers that serve a version.", "model", "version", "device", "role"),
     "load_failures": ("Versions and records of a model that fail to load now.", "model"),
     "store_failure": ("1 while the store cannot be read.",),
+    "drift_psi": ("The population stability index of recent rows.", "model", "of", "feature"),
+    "drifted": ("How many of a model's features and its output have drifted.", "model"),
+    "prediction_log_dropped_rows": ("Rows that running workers could not log.",),
     "workers": ("Workers that are running.",),
 }
 _HISTOGRAMS = {"request_seconds": "From a request's last byte to its answer.", "batch_rows": "Rows in a forward pass."}

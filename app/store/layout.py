@@ -12,6 +12,7 @@ from app.store.manifest import Manifest
 
 GRAPH = "model.onnx"
 MANIFEST = "manifest.json"
+REPORT = "report.html"
 KERAS = "model.keras"
 DEPLOYMENT = "deployment.json"
 STORE_RECORD = "store.json"

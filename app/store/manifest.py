@@ -58,6 +58,15 @@ class Holdout(Part):
     share: float
 
 
+class Distribution(Part):
+    """How training's values fell into bins, which `app.inference.bins` defines."""
+
+    edges: list[float] = []
+    codes: list[int] = []
+    shares: list[float]
+    rows: int
+
+
 class Training(Part):
     target: str
     columns: list[str] = Field(description="The training file's columns, in order.")
@@ -70,6 +79,7 @@ class Training(Part):
     held_out_rows: int
     scores: Scores
     baseline: Scores
+    distributions: list[Distribution] = Field([], description="Each feature's, then the output's.")
     beats_baseline: bool = False
     prior: list[float] = Field(description="The trivial baseline's answer: class shares, or the target's mean.")
 

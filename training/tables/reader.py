@@ -1,4 +1,4 @@
-"""Streams CSV, TSV or Parquet, gzipped or not, as Arrow tables. A text file's cells stay text."""
+"""Streams CSV, TSV, JSON Lines or Parquet, gzipped or not, as Arrow tables. A text file's cells stay text."""
 
 import codecs
 import csv
@@ -18,6 +18,7 @@ import pyarrow.parquet as parquet
 
 from app.errors import InputError, show, show_all
 from app.inference.cells import fold
+from training.tables import json_lines
 from training.tables.dialect import Dialect, find_dialect
 from training.tables.options import FileOptions
 
@@ -32,6 +33,7 @@ class TableFile:
         self.path, self.options = path, options
         self.dialect: Dialect | None = None
         self.fraction_read = 0.0
+        self._json_names: list[str] | None = None
         with self._explained():
             with path.open("rb") as file:
                 self._compression = "gzip" if file.read(2) == b"\x1f\x8b" else None
@@ -40,6 +42,8 @@ class TableFile:
             if start.startswith(b"PAR1"):
                 self._parquet = self._open_parquet()
                 header = self._parquet.schema_arrow.names
+            elif start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b'{"'):
+                header = self._json_names = list(dict.fromkeys(key for record in self._records() for key in record))
             elif start.startswith(b"PK\x03\x04"):
                 raise InputError("it is a spreadsheet or a zip archive: save it as CSV")
             else:
@@ -70,12 +74,19 @@ class TableFile:
     def batches(self) -> Iterator[pa.Table]:
         """The rows in order, less those that are wholly empty."""
         with self._explained():
-            for table in self._parquet_batches() if self.dialect is None else self._text_batches(self.dialect):
+            if self._json_names is not None:
+                tables = json_lines.batches(self._records(), self._json_names)
+            else:
+                tables = self._parquet_batches() if self.dialect is None else self._text_batches(self.dialect)
+            for table in tables:
                 if table.num_rows:
                     yield table.rename_columns(self.names)
 
     def _open(self, file: Any) -> Any:
         return pa.input_stream(file, compression=self._compression)
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        return json_lines.records(self._open(pa.OSFile(str(self.path))), self.options.encoding)
 
     def _open_parquet(self) -> Any:
         source: Any = self.path

@@ -1,0 +1,48 @@
+"""Sorts values into the bins of a distribution recorded at training. Training and the service share it."""
+
+import numpy as np
+
+from app.inference.decisions import Decider
+from app.inference.session import Array
+from app.store.manifest import Distribution
+
+_QUANTILES = np.linspace(0, 1, 11)
+_COMMON_CODES = 12
+
+
+def record(values: Array, coded: bool = False, only_gaps: bool = False) -> Distribution:
+    """Deciles, with a bin below and a bin above them all; or the commonest codes, the rest, and unseen ones."""
+    present = values[~np.isnan(values)].astype(np.float64)
+    if only_gaps or not len(present):
+        bins = Distribution(shares=[], rows=len(values))
+    elif coded:
+        counts = np.bincount(present[present >= 0].astype(np.int64))
+        bins = Distribution(
+            codes=np.argsort(-counts, kind="stable")[:_COMMON_CODES].tolist(), shares=[], rows=len(values)
+        )
+    else:
+        edges = np.unique(np.quantile(present, _QUANTILES, method="lower"))
+        # Halfway to the next value, so that no edge is a training row's own, and rounding moves no value across one.
+        distinct = np.unique(present)
+        margin = max(float(distinct[-1] - distinct[0]) * 1e-3, abs(float(distinct[0])) * 1e-9, 1e-12)
+        following = np.append(distinct, distinct[-1] + 2 * margin)[np.searchsorted(distinct, edges, side="right")]
+        bins = Distribution(
+            edges=[distinct[0] - margin, *((edges + following) / 2).tolist()], shares=[], rows=len(values)
+        )
+    counts = np.bincount(sort_into(bins, values), minlength=len(bins.edges) + len(bins.codes) + 3)
+    return bins.model_copy(update={"shares": (counts / len(values)).round(6).tolist()})
+
+
+def sort_into(bins: Distribution, values: Array) -> Array:
+    """Bin 0 holds gaps, and bin 1 unseen categories."""
+    if bins.codes:
+        matches = values[:, None] == np.array(bins.codes)
+        found = np.where(values < 0, 1, np.where(matches.any(axis=1), matches.argmax(axis=1) + 3, 2))
+    else:
+        found = np.searchsorted(bins.edges, values) + 2
+    return np.where(np.isnan(values), 0, found).astype(np.uint8)
+
+
+def output_of(decider: Decider, values: Array) -> Array:
+    """One number a row: the probability, the value, or the class."""
+    return decider.picks(values).astype(np.float64) if decider.task == "multiclass" else values

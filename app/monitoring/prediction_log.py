@@ -1,0 +1,142 @@
+"""A line of JSON for each row answered, written by a thread of its own. A caller never waits for it, or fails by it."""
+
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from app.inference.cells import fold
+from app.inference.model import Model, Result
+
+logger = logging.getLogger("denserve")
+
+# The arguments of `_lines`, and then roughly the bytes that they keep alive.
+Entry = tuple[float, bytes | None, Model, Result, int, int, float | None, list[Any] | None, int]
+_MOST_BYTES, _BYTES_AN_ENTRY = 128 << 20, 1000
+_FILES, _PAUSE_SECONDS, _LINES_A_WRITE = 10, 0.05, 1000
+
+
+class PredictionLog:
+    def __init__(self, folder: Path, most_bytes: int, workers: int) -> None:
+        self._folder, self._most_bytes = folder, most_bytes
+        self._file_bytes = max(1, most_bytes // (_FILES * workers))
+        self._entries: deque[Entry] = deque()
+        # Each count has one writer: the loop's thread, or the log's.
+        self._offered = self._taken = self._turned_away = self._lost = 0
+        self._path: Path | None = None
+        self._failing = False
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="denserve-log", daemon=True)
+        self._thread.start()
+
+    @property
+    def dropped_rows(self) -> int:
+        return self._turned_away + self._lost
+
+    def offer(self, entry: Entry) -> None:
+        if self._offered - self._taken > _MOST_BYTES:
+            self._turned_away += entry[5] - entry[4]
+        else:
+            self._offered += entry[8] + _BYTES_AN_ENTRY
+            self._entries.append(entry)
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._thread.join(5)
+
+    def _work(self) -> None:
+        while not self._stopping.wait(_PAUSE_SECONDS) or self._entries:
+            lines: list[bytes] = []
+            for _ in range(len(self._entries)):
+                entry = self._entries.popleft()
+                try:
+                    for line in _lines(*entry[:8]):
+                        lines.append(line)
+                        if len(lines) >= _LINES_A_WRITE:
+                            self._write(lines)
+                except Exception as error:
+                    logger.error("a request could not be logged: %s", type(error).__name__)
+                    self._lost += entry[5] - entry[4]
+                self._taken += entry[8] + _BYTES_AN_ENTRY
+            self._write(lines)
+
+    def _write(self, lines: list[bytes]) -> None:
+        done = 0
+        try:
+            while done < len(lines):
+                count = max(1, int(np.searchsorted(np.cumsum(list(map(len, lines[done:]))), self._file_bytes)))
+                self._append(b"".join(lines[done : done + count]))
+                done, self._failing = done + count, False
+        except OSError as error:
+            self._lost += len(lines) - done
+            if not self._failing:
+                logger.error("the prediction log cannot be written, so rows are dropped: %s", error.strerror)
+            self._failing = True
+        lines.clear()
+
+    def _append(self, data: bytes) -> None:
+        if self._path is None or not self._path.exists() or self._path.stat().st_size + len(data) > self._file_bytes:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._make_room()
+            self._path = self._folder / f"predictions-{time.time_ns()}-{os.getpid()}.jsonl"
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o640)
+        try:
+            size = os.fstat(descriptor).st_size
+            if os.write(descriptor, data) < len(data):
+                os.ftruncate(descriptor, size)  # Half a line would make the file unreadable.
+                raise OSError(0, "the disk is full")
+        finally:
+            os.close(descriptor)
+
+    def _make_room(self) -> None:
+        """Oldest first, leaving room for a new file from every worker."""
+        total = self._most_bytes // _FILES
+        for path in sorted(self._folder.glob("predictions-*-*.jsonl"), reverse=True):
+            with suppress(FileNotFoundError):
+                if (total := total + path.stat().st_size) > self._most_bytes:
+                    path.unlink()
+
+
+def _lines(
+    when: float,
+    identity: bytes | None,
+    model: Model,
+    result: Result,
+    start: int,
+    stop: int,
+    threshold: float | None,
+    sent: list[Any] | None,
+) -> Iterator[bytes]:
+    encoder, decider, training = model.encoder, model.decider, model.manifest.training
+    values = result.values[start:stop]
+    predictions = result.predictions[start:stop] if threshold is None else decider.predictions(values, threshold)
+    head: dict[str, Any] = {
+        "time": datetime.fromtimestamp(when, UTC),
+        "request_id": identity and identity.decode(),
+        "model": model.name,
+        "version": model.version,
+    }
+    id_name = training.spec.get("id") if training else None
+    rows = chain.from_iterable(result.rows[at : min(at + 1000, stop)].tolist() for at in range(start, stop, 1000))
+    for index, row in enumerate(rows if sent is None else sent):
+        line = head.copy()
+        if type(row) is dict:
+            if id_name is not None and (found := [value for key, value in row.items() if fold(key) == fold(id_name)]):
+                line["id"] = {id_name: found[0]}
+            row = encoder.cells_of(row, 0)
+        elif sent is None and training is not None and not encoder.numeric:
+            row = [column.write(value) for column, value in zip(encoder.columns, row, strict=True)]
+        line["features"], line["prediction"] = dict(zip(encoder.names, row, strict=True)), predictions[index]
+        if decider.classes is not None:
+            line["probability"] = values[index]
+        yield orjson.dumps(line, str, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
