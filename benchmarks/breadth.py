@@ -9,12 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from argparse import ArgumentParser
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 from app.inference.device import Device
+from app.inference.explanations import explain
 from app.inference.loading import load_live
 from app.inference.samples import made_up_rows
 from app.store.layout import Store
@@ -116,6 +118,17 @@ def main() -> None:
             keyed,
             rounds,
         )
+        costed = plain | {"coffee, 1,000 rows": request(store, "coffee", 1000)} | adult
+        for title, variables in (
+            (", defaults", {}),
+            (", drift off", {"DENSERVE_DRIFT": "0"}),
+            (", prediction log on", {"DENSERVE_PREDICTION_LOG": "{store}/.log"}),
+        ):
+            rates(title, replace(DENSERVE, environment=variables), store, costed, rounds)
+        one = load_live(Store(store), "adult", Device())
+        row = one.encoder.encode(made_up_rows(one.encoder, 1), {})
+        seconds = median(timeit.repeat(lambda: explain(one, row), number=1, repeat=21))
+        print(f"| Explaining one adult row | {seconds * 1000:.1f} ms |")
         rates(", lane off", replace(DENSERVE, environment={"DENSERVE_FAST_LANE": "0"}), store, plain, rounds)
         rates(
             ", two workers that share a core with wrk", DENSERVE, store, plain, rounds, f"{cores.server},{cores.load}"

@@ -1,6 +1,5 @@
 """Compares a version's latest rows with those that it was trained on, by the population stability index."""
 
-import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -49,11 +48,11 @@ class Window:
         self._fresh_rows = 0
         self._times, self._bins = np.empty(0), np.empty((0, len(distributions(model))), np.uint8)
 
-    def add(self, rows: Array, values: Array) -> None:
+    def add(self, time: float, rows: Array, values: Array) -> None:
         if len(rows) > WINDOW_ROWS:  # Copied, or a part would keep the whole alive.
             step = len(rows) // WINDOW_ROWS
             rows, values = rows[::step][-WINDOW_ROWS:].copy(), values[::step][-WINDOW_ROWS:].copy()
-        self._fresh.append((time.time(), rows, values))
+        self._fresh.append((time, rows, values))
         self._fresh_rows += len(rows)
         while self._fresh_rows - len(self._fresh[0][1]) >= WINDOW_ROWS:
             self._fresh_rows -= len(self._fresh.popleft()[1])
@@ -84,10 +83,10 @@ class Drift:
         self._folder, self._worker = folder, worker
         self._windows: dict[Model, Window] = {}
 
-    def add(self, model: Model, rows: Array, values: Array) -> None:
+    def add(self, model: Model, time: float, rows: Array, values: Array) -> None:
         if model not in self._windows:
             self._windows[model] = Window(model)
-        self._windows[model].add(rows, values)
+        self._windows[model].add(time, rows, values)
 
     def keep(self, live: set[Model]) -> None:
         """Forget other versions, and share what is new."""

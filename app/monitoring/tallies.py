@@ -4,6 +4,7 @@ Every label comes from the store or from denserve itself, never from a caller. I
 """
 
 from collections import Counter
+from time import time
 
 import numpy as np
 
@@ -25,11 +26,11 @@ _FOLD_VALUES, _VALUES_A_RUN = 200_000, 400
 class Run:
     """Neighbouring rows of one pass that were all answered in one way, and how long each of their requests took."""
 
-    __slots__ = ("key", "pass_rows", "rows", "seconds", "start", "stop", "values")
+    __slots__ = ("key", "pass_rows", "rows", "seconds", "start", "stop", "time", "values")
 
     def __init__(self, key: Key, result: Result, start: int) -> None:
         self.key, self.values, self.start, self.stop = key, result.values, start, start
-        self.rows = result.rows
+        self.rows, self.time = result.rows, time()
         self.pass_rows = 0 if start else len(result.rows)
         self.seconds: list[float] = []
 
@@ -72,7 +73,7 @@ class Tallies:
             self._observe("batch_rows", model.name, [run.pass_rows for run in runs if run.pass_rows])
             if self._drift and not made_up and distributions(model):
                 for run in runs:
-                    self._drift.add(model, run.rows[run.start : run.stop], run.values[run.start : run.stop])
+                    self._drift.add(model, run.time, run.rows[run.start : run.stop], run.values[run.start : run.stop])
             values = [run.values[run.start : run.stop] for run in runs if len(run.values)]
             if values and (classes := model.decider.classes):
                 picks = np.bincount(model.decider.picks(np.concatenate(values), threshold))

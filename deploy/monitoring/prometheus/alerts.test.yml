@@ -213,3 +213,18 @@ tests:
           - exp_labels: {severity: warning, model: split}
             exp_annotations:
               summary: Replicas or workers disagree on the live version of split.
+
+  - name: lasting drift fires; a passing one does not
+    interval: 1m
+    input_series:
+      - series: 'denserve_drifted{job="denserve", instance="a", model="moved"}'
+        values: 2+0x40
+      - series: 'denserve_drifted{job="denserve", instance="a", model="burst"}'
+        values: 1+0x10 0+0x30
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: DenserveDrift
+        exp_alerts:
+          - exp_labels: {severity: warning, model: moved}
+            exp_annotations:
+              summary: Recent rows for moved are unlike its training rows. Its drift route names the features.

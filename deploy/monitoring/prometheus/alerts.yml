@@ -82,3 +82,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Replicas or workers disagree on the live version of {{ $labels.model }}."
+
+      - alert: DenserveDrift
+        expr: max by (model) (denserve_drifted{job="denserve"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Recent rows for {{ $labels.model }} are unlike its training rows. Its drift route names the features."
