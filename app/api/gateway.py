@@ -64,10 +64,9 @@ class Exchange:
         gateway, made_up = self.gateway, b"x-made-up" in self.headers
         gateway.tallies.answered((model, self.route.protocol, call.threshold, made_up), seconds, result, start, stop)
         if gateway.log is not None and not made_up and result.aligned:
+            identity = request_id(self.headers) if b"x-request-id" in self.headers else None
             sent, size = call.sent_rows(), 8 * (self.size + self.rows.size)
-            gateway.log.offer(
-                (time(), request_id(self.headers), model, result, start, stop, call.threshold, sent, size)
-            )
+            gateway.log.offer((result, model, call.threshold, time(), start, stop, identity, sent, size))
         if self.entry and (trial := self.entry.trial) is not None and trial.live is model and result.aligned:
             trial.offer(call.rows, result.values[start:stop], self.size)
         return self._end(reply)

@@ -5,23 +5,16 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
-from itertools import chain
+from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import orjson
 
-from app.inference.cells import fold
-from app.inference.model import Model, Result
+from app.monitoring.log_lines import Entry, lines_of, row_count
 
 logger = logging.getLogger("denserve")
 
-# The arguments of `_lines`, and then roughly the bytes that they keep alive.
-Entry = tuple[float, bytes | None, Model, Result, int, int, float | None, list[Any] | None, int]
 _MOST_BYTES, _BYTES_AN_ENTRY = 128 << 20, 1000
 _FILES, _PAUSE_SECONDS, _LINES_A_WRITE = 10, 0.05, 1000
 
@@ -45,7 +38,7 @@ class PredictionLog:
 
     def offer(self, entry: Entry) -> None:
         if self._offered - self._taken > _MOST_BYTES:
-            self._turned_away += entry[5] - entry[4]
+            self._turned_away += row_count([entry])
         else:
             self._offered += entry[8] + _BYTES_AN_ENTRY
             self._entries.append(entry)
@@ -57,18 +50,27 @@ class PredictionLog:
     def _work(self) -> None:
         while not self._stopping.wait(_PAUSE_SECONDS) or self._entries:
             lines: list[bytes] = []
-            for _ in range(len(self._entries)):
-                entry = self._entries.popleft()
-                try:
-                    for line in _lines(*entry[:8]):
-                        lines.append(line)
-                        if len(lines) >= _LINES_A_WRITE:
-                            self._write(lines)
-                except Exception as error:
-                    logger.error("a request could not be logged: %s", type(error).__name__)
-                    self._lost += entry[5] - entry[4]
-                self._taken += entry[8] + _BYTES_AN_ENTRY
+            waiting = [self._entries.popleft() for _ in range(len(self._entries))]
+            for _, group in groupby(waiting, lambda entry: (id(entry[0]), entry[2])):
+                self._format(list(group), lines)
             self._write(lines)
+            self._taken += sum(entry[8] for entry in waiting) + _BYTES_AN_ENTRY * len(waiting)
+
+    def _format(self, entries: list[Entry], lines: list[bytes]) -> None:
+        left = row_count(entries)
+        try:
+            for piece in lines_of(entries):
+                lines += piece
+                left -= len(piece)
+                if len(lines) >= _LINES_A_WRITE:
+                    self._write(lines)
+        except Exception as error:
+            if len(entries) == 1 or left < row_count(entries):
+                logger.error("a request could not be logged: %s", type(error).__name__)
+                self._lost += left
+            else:  # One caller's odd value must not cost the others their lines.
+                for entry in entries:
+                    self._format([entry], lines)
 
     def _write(self, lines: list[bytes]) -> None:
         done = 0
@@ -105,38 +107,3 @@ class PredictionLog:
             with suppress(FileNotFoundError):
                 if (total := total + path.stat().st_size) > self._most_bytes:
                     path.unlink()
-
-
-def _lines(
-    when: float,
-    identity: bytes | None,
-    model: Model,
-    result: Result,
-    start: int,
-    stop: int,
-    threshold: float | None,
-    sent: list[Any] | None,
-) -> Iterator[bytes]:
-    encoder, decider, training = model.encoder, model.decider, model.manifest.training
-    values = result.values[start:stop]
-    predictions = result.predictions[start:stop] if threshold is None else decider.predictions(values, threshold)
-    head: dict[str, Any] = {
-        "time": datetime.fromtimestamp(when, UTC),
-        "request_id": identity and identity.decode(),
-        "model": model.name,
-        "version": model.version,
-    }
-    id_name = training.spec.get("id") if training else None
-    rows = chain.from_iterable(result.rows[at : min(at + 1000, stop)].tolist() for at in range(start, stop, 1000))
-    for index, row in enumerate(rows if sent is None else sent):
-        line = head.copy()
-        if type(row) is dict:
-            if id_name is not None and (found := [value for key, value in row.items() if fold(key) == fold(id_name)]):
-                line["id"] = {id_name: found[0]}
-            row = encoder.cells_of(row, 0)
-        elif sent is None and training is not None and not encoder.numeric:
-            row = [column.write(value) for column, value in zip(encoder.columns, row, strict=True)]
-        line["features"], line["prediction"] = dict(zip(encoder.names, row, strict=True)), predictions[index]
-        if decider.classes is not None:
-            line["probability"] = values[index]
-        yield orjson.dumps(line, str, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
