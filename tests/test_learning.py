@@ -92,6 +92,11 @@ def test_few_distinct_rows_are_all_learned(train):
     assert result["scores"]["accuracy"] == 1 and "few distinct rows" in str(result["warnings"])
 
 
+def test_a_table_of_nothing_but_categories_is_learned(train):
+    _, model = train({"kind": ["a", "b", "c"] * 40, "y": ["x", "y", "z"] * 40})
+    assert model.answer([["C"], ["a"]]).predictions.tolist() == ["z", "x"]
+
+
 def test_noise_and_leaks_are_named(train):
     random = RANDOM(1)
     columns = {name: random.normal(size=600) for name in "abcdefgh"} | {"y": random.integers(2, size=600)}

@@ -10,14 +10,13 @@ from app.inference.graph import exact_sigmoid
 from training.network import Activate, Activation, Dense, Layer, LayerNorm, Scale
 
 INPUT = "features"
-# onnxruntime refuses onnx's default opset.
-_OPSET, _IR_VERSION = 20, 9
+# onnxruntime refuses onnx's default opset, and its CUDA kernels lag behind the newest that it takes.
+_OPSET, _IR_VERSION = 17, 8
 _OPERATORS: dict[str, tuple[str, dict[str, float]]] = {
     "relu": ("Relu", {}),
     "sigmoid": ("Sigmoid", {}),
     "tanh": ("Tanh", {}),
     "softmax": ("Softmax", {}),
-    "gelu": ("Gelu", {}),
     "elu": ("Elu", {}),
     "selu": ("Selu", {}),
     "leaky_relu": ("LeakyRelu", {"alpha": 0.2}),
@@ -72,6 +71,9 @@ class GraphWriter:
                 return output
             case "silu" | "swish":
                 return self.add("Mul", tensor, self.add("Sigmoid", tensor))
+            case "gelu":
+                error = self.add("Erf", self.add("Mul", tensor, np.float32(0.5**0.5)))
+                return self.add("Mul", self.add("Mul", tensor, np.float32(0.5)), self.add("Add", error, np.float32(1)))
             case "mish":
                 return self.add("Mul", tensor, self.add("Tanh", self.add("Softplus", tensor)))
             case "relu6":

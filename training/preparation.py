@@ -43,9 +43,9 @@ class Preparation(BaseModel):
         """Centred in float64: float32 cannot tell one timestamp from the next."""
         count = len(self.centre)
         missing = graph.add("IsNaN", INPUT)
-        scaled = graph.add("Sub", INPUT, np.array(self.centre))
+        scaled = graph.add("Sub", INPUT, np.array(self.centre, np.float64))
         if set(self.scale) != {1}:
-            scaled = graph.add("Mul", scaled, np.array(self.scale))
+            scaled = graph.add("Mul", scaled, np.array(self.scale, np.float64))
         scaled = graph.add("Where", missing, np.float64(0), scaled)
         single = graph.cast(scaled, np.float32)
         blocks = []
