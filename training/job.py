@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from app.errors import InputError, LoadError, plural, show, show_all
-from app.extras import require_training
+from app.errors import DenserveError, InputError, LoadError, plural, show, show_all
+from app.extras import install_hint, require_training
 from app.inference.model import Model
 from app.store.layout import Store, check_name
 from training.dataset import Dataset, make_dataset
@@ -79,13 +80,19 @@ def train(store: Store, job: Job, say: Callable[[str], None]) -> Outcome:
         say(f"Version {earlier.version} was made from the same data and spec, so nothing is trained.")
         return Outcome(earlier, publish(store, earlier, None, evidence, job.rollout), columns)
 
+    for package in ("matplotlib", "jinja2"):
+        if find_spec(package) is None:
+            raise DenserveError(f"the report needs {package}, which is not installed: {install_hint('train')}")
     # Imported only now, so that a fault in the table is reported without waiting for TensorFlow.
+    # Keras comes first: it imports matplotlib with stderr silenced, which hides the font cache's messages.
     from training.candidate import make_candidate
+    from training.report.page import Report
 
     candidate = make_candidate(store, job.name, table, data, spec, source, say)
     manifest = candidate.manifest.model_copy(update={"example": job.example or None})
     model = Model(job.name, 0, manifest, candidate.model.session)
-    published = publish(store, model, candidate.files, evidence, job.rollout)
+    report = Report(model, data, candidate.fit, columns, candidate.notes)
+    published = publish(store, model, candidate.files, evidence, job.rollout, report.render)
     candidate.checkpoint.remove()
     return Outcome(model, published, columns, candidate.notes, candidate.export_difference)
 

@@ -3,12 +3,13 @@
 The lock makes jobs take turns here, so each is judged against whatever is live by then.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from app.inference.model import Model
 from app.store.deployment import Action, Deployment
-from app.store.layout import Store
+from app.store.layout import REPORT, Store
 from app.store.writer import editing
 from training.gate import Check, Verdict
 from training.judging import Evidence, judge
@@ -33,7 +34,12 @@ class Published:
 
 
 def publish(
-    store: Store, model: Model, files: dict[str, bytes] | None, evidence: Evidence | None, rollout: Rollout
+    store: Store,
+    model: Model,
+    files: dict[str, bytes] | None,
+    evidence: Evidence | None,
+    rollout: Rollout,
+    report: Callable[[Published], bytes] | None = None,
 ) -> Published:
     """With no `files`, `model` is in the store already. With no `evidence`, only a first version goes live."""
     name = model.name
@@ -52,6 +58,9 @@ def publish(
         after, state = _place(before, model.version, verdict, rollout)
         last = before.last_event(model.version)
         changed = last is None or (last.action, last.reason) != (state, verdict.reason)
+        published = Published(model.version, state, verdict, changed, after.live)
+        if files is not None and report is not None:
+            files = files | {REPORT: report(published)}
         if state == "live" and not model.manifest.example:
             writer.settle_default(name)
         if files is not None:
@@ -60,7 +69,7 @@ def publish(
             writer.add_version(name, model.version, model.manifest, files)
         if changed:
             writer.record(name, after)
-    return Published(model.version, state, verdict, changed, after.live)
+    return published
 
 
 def _settled(deployment: Deployment, version: int, rollout: Rollout) -> Action | None:
