@@ -16,7 +16,7 @@ from app.inference.graph import Graph
 from app.inference.model import Model
 from app.inference.session import Array, Session
 
-MOST_ROWS, MOST_FEATURES = 256, 4096
+MOST_ROWS, MOST_FEATURES = 256, 2048
 # Up to this many features every order counts. Beyond, fixed orders and their reverses do, in about so many steps.
 _EXACT_FEATURES, _SAMPLED_PASSES = 8, 256
 
