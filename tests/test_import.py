@@ -27,7 +27,7 @@ from app.inference.loading import load_graph
 from app.store.layout import Store
 
 X = [[1, 2, 3, 2.5], [2, 5, -1, 2], [-1.5, 2.7, 3.3, -0.8]]
-UNIT = {"features": ["a", "b"], "layers": [{"weights": [[1], [1]], "bias": [-5], "activation": "sigmoid"}]}
+UNIT = {"features": ["a", "b"], "layers": [{"weights": [[1], [1]], "bias": [-5], "activation": "Sigmoid"}]}
 
 
 @pytest.fixture(scope="module")

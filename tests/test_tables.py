@@ -167,6 +167,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, content, c
         (text() + "1,2,Oslo,true,2024-01-01,No,more\n", "row 61 has 7 cells"),
         (text(ROWS[:40]) + '1,2,Oslo,true,2024-01-01,"No\n' + text(ROWS[40:], None), "quote is never closed"),
         (gzip.compress(text().encode())[:300], "cannot read"),
+        ('[{"sold": 1}]', "an object a line"),
         (b"PK\x03\x04", "save it as CSV"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",

@@ -12,6 +12,7 @@ from app.store.manifest import Task
 from training.network import Activation
 
 ColumnType = Literal["number", "category", "boolean", "date"]
+ANY_CASE = BeforeValidator(lambda value: str(value).strip().lower())
 Score = Literal["auc", "accuracy", "precision", "recall", "f1", "log_loss", "rmse", "mae", "r2"]
 Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
 
@@ -36,7 +37,7 @@ class _Strict(BaseModel):
 
 class LayerSpec(_Strict):
     units: int = Field(ge=1, le=16_384)
-    activation: Activation = "linear"
+    activation: Annotated[Activation, ANY_CASE] = "linear"
 
 
 class Spec(_Strict):
@@ -53,9 +54,7 @@ class Spec(_Strict):
 
     layers: list[LayerSpec] | None = Field(None, max_length=100)
     dropout: float | None = Field(None, ge=0, lt=1)
-    optimizer: Annotated[Literal["adamw", "adam", "sgd", "rmsprop"], BeforeValidator(lambda v: str(v).lower())] = (
-        "adamw"
-    )
+    optimizer: Annotated[Literal["adamw", "adam", "sgd", "rmsprop"], ANY_CASE] = "adamw"
     learning_rate: float | None = Field(None, gt=0)
     batch_size: int | None = Field(None, ge=1)
     epochs: int | None = Field(None, ge=0)

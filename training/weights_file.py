@@ -1,12 +1,14 @@
 """Reads a network from a JSON file of weights."""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from app.errors import InputError, first_problem
 from training.network import Activation, Dense, Layer
+from training.spec import ANY_CASE
 
 
 class _Strict(BaseModel):
@@ -16,7 +18,7 @@ class _Strict(BaseModel):
 class _Layer(_Strict):
     weights: list[list[float]] = Field(min_length=1)
     bias: list[float] | None = None
-    activation: Activation = "linear"
+    activation: Annotated[Activation, ANY_CASE] = "linear"
 
 
 class _File(_Strict):

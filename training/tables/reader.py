@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 import shutil
 import tempfile
 from collections import deque
@@ -44,6 +45,8 @@ class TableFile:
                 header = self._parquet.schema_arrow.names
             elif start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b'{"'):
                 header = self._json_names = list(dict.fromkeys(key for record in self._records() for key in record))
+            elif re.match(rb"\s*\[\s*[\[{]", start):
+                raise InputError("it is one JSON list: write an object a line, or save it as CSV")
             elif start.startswith(b"PK\x03\x04"):
                 raise InputError("it is a spreadsheet or a zip archive: save it as CSV")
             else:
