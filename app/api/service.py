@@ -11,7 +11,6 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
@@ -21,6 +20,7 @@ from app.api.calls import find_route
 from app.api.gateway import Gateway
 from app.api.guard import Guard
 from app.api.replies import error_body, error_reply
+from app.console import routes as console_routes
 from app.cpus import usable_cpus
 from app.errors import DenserveError, show
 from app.inference.device import choose_device
@@ -61,20 +61,15 @@ class Service(FastAPI):
         self._tallies = Tallies(self._drift)
         self.add_middleware(asgi.OtherRoutes, self._guard, self._tallies, settings.access_log)
         self.add_route("/openapi.json", self._document)
-        self.add_route("/docs", self._docs_page)
         self.include_router(routes.router)
         self.include_router(protocol_routes.router)
+        self.include_router(console_routes.router)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self.direct and scope.get("method") == "POST" and (route := find_route(scope["path"])):
             await asgi.send_reply(await asgi.predict(self.gateway, route, scope, receive), send)
         else:
             await super().__call__(scope, receive, send)
-
-    async def _docs_page(self, _request: Request) -> Response:
-        return get_swagger_ui_html(
-            openapi_url="openapi.json", title=self.title, swagger_ui_parameters={"validatorUrl": None}
-        )
 
     async def _document(self, request: Request) -> Response:
         document = copy.deepcopy(self.openapi())
