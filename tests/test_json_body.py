@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import write_dense
 
 from app.api.json_body import read_object, read_rows
+from app.api.large_json import PIECE_BYTES, cut_bulk
 from app.api.native import PredictCall
 from app.inference.device import Device
 from app.inference.loading import load_graph
@@ -90,3 +91,11 @@ def test_lone_rows_that_share_a_pass_get_the_replies_that_they_would_alone():
     assert shared.texts and together == [
         call.reply(model, shared.part(at, at + 1), 0, 1) for at, call in enumerate(calls)
     ]
+
+
+@pytest.mark.parametrize("start", ['{"instances": [', '{"inputs": [{"name": "x", "data": ['])
+def test_the_bulk_is_cut_up_even_where_rows_look_like_tensors(start):
+    item = '{"name": "Ann", "data": [1]},' if "instances" in start else "1.5,"
+    body = (start + item * (3 * PIECE_BYTES // len(item))).encode()
+    frame, _, pieces = cut_bulk(body, json.loads, lambda _: None)
+    assert len(pieces) == 2 and len(frame) < len(body) / 2

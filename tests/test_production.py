@@ -121,6 +121,8 @@ def test_metrics_count_predictions_apart_and_take_no_label_from_a_caller(shared_
         assert metric(server, "requests_total", protocol="tf_serving", model="coffee", status="400") == 1
         assert (metric(server, "batch_rows_sum"), metric(server, "request_seconds_count")) == (4, 2)
         assert (metric(server, "live_version", model="sum"), metric(server, "load_failures", model="broken")) == (10, 1)
+        server.post("/predict", json={"instances": [[200, 13]]}, headers={"X-Made-Up": "1"})
+        assert metric(server, "decisions_total") == 4
         assert "made-up" not in server.get("/metrics").text
         lines = [json.loads(line) for line in server.log.splitlines()]
         assert {"path": "/predict", "status": 200, "rows": 3}.items() <= next(

@@ -17,9 +17,9 @@ MOST_VALUES, MOST_CONTAINERS = 16_000_000, 2_000_000
 # In what cannot be cut up: all but the first of several tensors, say.
 MOST_UNCUT_VALUES = 4_000_000
 PIECE_BYTES = 1 << 19
-_BULK = re.compile(
-    rb'"(instances|inputs|data)"\s*:\s*\[\s*(?!\s|\{\s*"(?:name|shape|datatype|data|parameters)"\s*:)(.)', re.S
-)
+# The Open Inference Protocol's "inputs" lists tensors, and the bulk is in their "data".
+_OF_TENSORS = rb'"\s*:\s*\[\s*\{\s*"(?:name|shape|datatype|data|parameters)"'
+_BULK = re.compile(rb'"(instances|data|inputs(?!%b))"\s*:\s*\[\s*(\S)' % _OF_TENSORS)
 _CUTS = {b"[": re.compile(rb"(\])\s*,(?=\s*[\[{])"), b"{": re.compile(rb"([\]}])\s*,(?=\s*[\[{])")}
 _ANY_CUT = re.compile(rb"(),")
 _TRIES = 200

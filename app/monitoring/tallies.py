@@ -75,7 +75,7 @@ class Tallies:
                 for run in runs:
                     self._drift.add(model, run.time, run.rows[run.start : run.stop], run.values[run.start : run.stop])
             values = [run.values[run.start : run.stop] for run in runs if len(run.values)]
-            if values and (classes := model.decider.classes):
+            if values and not made_up and (classes := model.decider.classes):
                 picks = np.bincount(model.decider.picks(np.concatenate(values), threshold))
                 for index in np.flatnonzero(picks):
                     counts["decisions", model.name, str(classes[index])] += int(picks[index])
