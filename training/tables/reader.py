@@ -115,7 +115,7 @@ class TableFile:
     def _text_batches(self, dialect: Dialect) -> Iterator[pa.Table]:
         keys = [str(index) for index in range(dialect.width)]
         size = self.path.stat().st_size
-        mender = _Mender(dialect, keys)
+        mender = _Mender(dialect)
         with pa.OSFile(str(self.path)) as file:
             stream = self._open(file)
             stream = pa.transcoding_input_stream(stream, self.options.encoding, "utf-8") if self._recoded else stream
@@ -158,8 +158,8 @@ class TableFile:
 class _Mender:
     """Arrow can only skip a row of another width. One that differs by trailing separators is put back in its place."""
 
-    def __init__(self, dialect: Dialect, keys: list[str]) -> None:
-        self._dialect, self._keys = dialect, keys
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
         self._rows: deque[tuple[int, list[str]]] = deque()
         named = [index + 1 for index, name in enumerate(dialect.header or []) if name.strip()]
         self._least = max(named, default=dialect.width)
