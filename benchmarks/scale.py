@@ -61,28 +61,29 @@ def compare_fits(path: Path) -> None:
     from denserve_training.data.dataset import make_dataset
     from denserve_training.data.table import read_table
     from denserve_training.fitting.candidate import make_candidate
-    from denserve_training.fitting.fitter import fit_network
+    from denserve_training.fitting.fitter import fit_networks
     from denserve_training.network.quiet_keras import keras
     from denserve_training.spec import Spec
     from denserve_training.tables.options import FileOptions
 
     table = read_table(path, FileOptions(), Spec(target="y"), None)
     data = make_dataset(table)
-    rows = data.rows[data.learning]
-    labels = data.labels[data.learning]
-    test_rows = data.rows[data.holdout]
-    test_labels = data.labels[data.holdout]
+    learning, held_out = data.folds[0]
+    rows = data.rows[learning]
+    labels = data.labels[learning]
+    test_rows = data.rows[held_out]
+    test_labels = data.labels[held_out]
     print(f"| Fit of {len(data.rows):,} x {WIDTH} | Time | Held-out AUC | Log loss |\n|---|---|---|---|")
 
     started = time.perf_counter()
-    fit = fit_network(data, table.spec, None, None, lambda line: None)
-    ours = make_candidate("fit", table, data, fit)
+    fit = fit_networks(data, table.spec, None, None, lambda line: None)
+    ours = make_candidate("fit", table, data, fit, None)
     seconds = time.perf_counter() - started
-    print_fit("denserve, with its export and checks", seconds, test_labels, ours.model.predict(test_rows).values)
+    print_fit("denserve, with its refit, export and checks", seconds, test_labels, ours.answers.values)
 
     started = time.perf_counter()
     keras.utils.set_random_seed(0)
-    stock = keras.Sequential([keras.layers.Dense(len(layer.bias), layer.activation) for layer in fit.layers])
+    stock = keras.Sequential([keras.layers.Dense(len(layer.bias), layer.activation) for layer in fit.served.layers])
     stock.compile("adam", "binary_crossentropy")
     mean = rows.mean(axis=0)
     deviation = rows.std(axis=0)

@@ -1,11 +1,10 @@
-"""Swaps versions under load on a real server, and counts how often the gate refuses an equally good model."""
+"""Swaps versions under load on a real server."""
 
 import json
 import shutil
 import tempfile
 import threading
 import time
-from argparse import ArgumentParser
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -32,7 +31,6 @@ CALLERS = 4
 STEADY_SECONDS = 15
 SWAPS_A_STAGE = 100
 STAGES = 6
-GATE_TRIALS = 20
 
 
 def say_nothing(line: str) -> None:
@@ -125,28 +123,10 @@ def measure_swaps(store: Store) -> None:
             )
 
 
-def measure_gate(store: Store, path: Path, target: str) -> None:
-    """Train on the same data and spec with one seed after another, as a scheduled job would, and count refusals."""
-    states = []
-    for seed in range(GATE_TRIALS + 1):
-        outcome = train(store, Job("gate", path, Spec(target=target, seed=seed)), say_nothing)
-        states.append(outcome.published.state)
-    print(f"{path.name}: an equally good model was refused in {states.count('refused')} of {GATE_TRIALS} trials")
-
-
 def main() -> None:
-    parser = ArgumentParser(prog="python -m benchmarks.swaps", description=__doc__)
-    parser.add_argument(
-        "--gate", nargs=2, metavar=("DATA", "TARGET"), help="run the gate's trials on this table instead"
-    )
-    arguments = parser.parse_args()
     configure_tensorflow_process()
     with tempfile.TemporaryDirectory() as folder:
-        if arguments.gate:
-            data, target = arguments.gate
-            measure_gate(Store(Path(folder)), Path(data), target)
-        else:
-            measure_swaps(Store(Path(folder)))
+        measure_swaps(Store(Path(folder)))
 
 
 if __name__ == "__main__":

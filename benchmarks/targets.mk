@@ -40,3 +40,8 @@ bench-gpu: $(VENV)/.dev
 bench-gpu-serving: $(VENV)/.dev
 	$(INSTALL) '.[gpu]'
 	$(BIN)/python -m benchmarks.gpu_serving $(ARGS)
+
+.PHONY: bench-retraining
+
+bench-retraining: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.retraining $(ARGS)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from denserve.jobs import RefusedError, retrain, train
     from denserve.messages import DataWarning
     from denserve.model import Model, load
+    from denserve.thresholds import threshold
     from denserve_serving.errors import DenserveError, InputError
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "ServiceError",
     "load",
     "retrain",
+    "threshold",
     "train",
 ]
 _MODULES = {
@@ -33,6 +35,7 @@ _MODULES = {
     "denserve.jobs": ("RefusedError", "retrain", "train"),
     "denserve.messages": ("DataWarning",),
     "denserve.model": ("Model", "load"),
+    "denserve.thresholds": ("threshold",),
     "denserve_serving.errors": ("DenserveError", "InputError"),
 }
 

@@ -13,18 +13,19 @@ import pyarrow as pa
 
 from denserve import frames
 from denserve.frames import Frame
-from denserve.json_rows import has_durations, json_rows
+from denserve.json_rows import has_durations, json_rows, read_for_service
 from denserve.messages import warn, worded_errors
 from denserve_serving.errors import DenserveError, InputError
+from denserve_serving.store.manifest import Feature
 from denserve_training.evaluation.answer_table import answer_table
-from denserve_training.tables.options import FileOptions
-from denserve_training.tables.reader import TableFile
 
 Json = dict[str, Any]
 # A request of this many cells is about a megabyte, which the service decodes without making other callers wait.
 _CELLS_A_REQUEST = 40_000
 _RETRIED_STATUSES = (429, 503)
 _MIN_PAUSE_SECONDS = 0.05
+# Without its row and its values, a warning is the same for one feature and cause in every request.
+_PARTICULARS = re.compile(r'^row \d+: (feature "(?:[^"\\]|\\.)*")|"(?:[^"\\]|\\.)*"|[-+]?\d[\d.e+-]*')
 
 
 class ServiceError(DenserveError):
@@ -56,14 +57,16 @@ class Client:
     ) -> Frame:
         """Return what `Model.predict` would. A large table goes in several requests, all to one version."""
         with worded_errors():
-            table = _read(data)
+            table = frames.to_source(data)
+            if isinstance(table, Path):
+                table = read_for_service(table, self._features(model))
         if not table.num_rows:
             raise InputError("the table has no rows: send at least one")
         features = self._features(model) if has_durations(table) else []
         fields = {"model": model, "version": version, "threshold": threshold}
         size = max(1, _CELLS_A_REQUEST // table.num_columns)
         pieces = []
-        warnings: list[str] = []
+        warnings: dict[str, str] = {}
         done = 0
         while done < table.num_rows:
             rows = json_rows(table.slice(done, size), features)
@@ -76,10 +79,11 @@ class Client:
                 raise ServiceError(_renumbered(str(error), done), error.code, error.status) from None
             # A swap or a canary must not answer part of the table.
             fields |= {"model": reply["model"], "version": reply["version"]}
-            warnings = warnings or [_renumbered(text, done) for text in reply.get("warnings", [])]
+            for text in reply.get("warnings", []):
+                warnings.setdefault(_PARTICULARS.sub(r"\1", text), _renumbered(text, done))
             pieces.append(_answers(reply))
             done += len(rows)
-        warn(warnings)
+        warn(list(warnings.values()))
         return frames.like(data, pa.concat_tables(pieces, promote_options="permissive"))
 
     def close(self) -> None:
@@ -91,9 +95,10 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _features(self, model: str | None) -> list[Json]:
+    def _features(self, model: str | None) -> list[Feature]:
         name = model or self._request("GET", "/models")["default"] or ""
-        return self._request("GET", f"/models/{quote(name, safe='')}")["feature_details"] or []
+        details = self._request("GET", f"/models/{quote(name, safe='')}")["feature_details"]
+        return [Feature.model_validate(feature) for feature in details or []]
 
     def _request(self, method: str, path: str, body: bytes | None = None) -> Json:
         deadline = time.monotonic() + self._retry_seconds
@@ -118,21 +123,6 @@ class Client:
         except httpx.TransportError as error:
             address = self._http.base_url.copy_with(userinfo=b"")
             raise ServiceError(f"{address} does not answer: {error or type(error).__name__}", "unreachable") from error
-
-
-def _read(data: Frame) -> pa.Table:
-    source = frames.to_source(data)
-    if not isinstance(source, Path):
-        return source
-    file = TableFile(source, FileOptions())
-    batches = list(file.batches())
-    warn(file.notes)
-    if not batches:
-        return pa.table({})
-    table = pa.concat_tables(batches)
-    if not file.has_header:
-        return table.rename_columns([str(position) for position in range(table.num_columns)])
-    return table
 
 
 def _retry_after(response: httpx.Response) -> float | None:

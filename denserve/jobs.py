@@ -7,13 +7,13 @@ from denserve.frames import Frame
 from denserve.messages import say, word, worded_errors
 from denserve.model import Model, stored_report
 from denserve.options import JOB_RECORDS, RolloutOptions, SpecSources, build, check_keywords, pick
-from denserve.rollouts import confirm_rollout, wanted_rollout
+from denserve.rollouts import finish_rollout, wanted_rollout
 from denserve.stores import Folder, store_to_write
 from denserve_serving import errors
 from denserve_serving.store.layout import Store
 from denserve_training import job
 from denserve_training.fitting.warm_start import find_source
-from denserve_training.release.gate import Verdict
+from denserve_training.release.verdict import Verdict
 from denserve_training.spec import Spec, make_spec
 from denserve_training.tables.options import FileOptions
 
@@ -61,7 +61,7 @@ def _run(data: Frame, name: str | None, store: Store, inherited: dict[str, Any],
         inherited = source.training.spec
         like = source.manifest
     spec = make_spec(sources.spec, pick(options, Spec), inherited)
-    named = [column for column in (spec.target, spec.id, *spec.types) if column is not None]
+    named = [column for column in (spec.target, spec.id, spec.time, *spec.types) if column is not None]
     test = None if rollout.test is None else frames.to_source(rollout.test, named)
     table = frames.to_source(data, named)
 
@@ -69,8 +69,8 @@ def _run(data: Frame, name: str | None, store: Store, inherited: dict[str, Any],
         store, job.Job(name, table, spec, build(FileOptions, options), wanted_rollout(rollout), test, like), say
     )
     model = Model(outcome.model, outcome.report or stored_report(store, outcome.model), outcome)
+    if outcome.published is not None:
+        finish_rollout(store, outcome.model, outcome.published, rollout)
     if not outcome.verdict.passed:
         raise RefusedError(outcome.verdict, model)
-    if outcome.published is not None:
-        confirm_rollout(store, outcome.model, outcome.published, rollout)
     return model

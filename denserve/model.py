@@ -13,6 +13,7 @@ from denserve import frames
 from denserve.frames import Frame
 from denserve.messages import warn, worded_errors
 from denserve.options import build, check_keywords
+from denserve.scores import Scores
 from denserve.stores import Folder, store_to_read
 from denserve_serving.errors import InputError, show
 from denserve_serving.inference import explanations
@@ -20,7 +21,7 @@ from denserve_serving.inference.loading import load_named
 from denserve_serving.inference.model import Model as LoadedModel
 from denserve_serving.runtime.device import Device
 from denserve_serving.store.layout import REPORT, Store
-from denserve_serving.store.manifest import Label, Scores, Task
+from denserve_serving.store.manifest import Label, Task
 from denserve_training.evaluation.file_scoring import (
     Scored,
     Scorer,
@@ -70,7 +71,7 @@ class Model:
         self.features: list[str] = list(loaded.encoder.names)
         self.classes: list[Label] | None = manifest.classes
         self.threshold: float | None = manifest.threshold
-        self.scores: Scores = dict(manifest.training.scores) if manifest.training else {}  # On held-out rows.
+        self.scores = Scores.held_out(manifest.training)
         self.report: str | None = report.decode() if report else None  # An HTML page.
 
     def predict(self, data: Frame, *, threshold: float | None = None, **options: Any) -> Frame:
@@ -92,16 +93,16 @@ class Model:
         return frames.like(data, pa.concat_tables(pieces or [empty_answers(self._loaded, names)]))
 
     def evaluate(self, data: Frame, *, target: str | None = None, **options: Any) -> Scores:
-        """Score the model against a table's labels. `target` names them, if not as in training."""
+        """Score the model, and the baseline, against a table's labels. `target` names them, if not as in training."""
         with worded_errors():
             scorer = Scorer(self._open(data, options, target, with_target=True), self._loaded)
             for _ in scorer.answers():
                 pass
             summary = scorer.summary()
-            if not summary.labelled_rows:
+            if not summary.card.rows:
                 raise InputError("no row has a label that the model knows: name the column of labels with --target")
         warn(summary.warnings)
-        return summary.scores
+        return Scores(summary.card)
 
     def explain(self, data: Frame, **options: Any) -> Frame:
         """Return a column for each feature, with its contribution to each row's answer, and then `baseline`.

@@ -38,6 +38,9 @@ class RolloutOptions(CanaryOptions):
     test: Annotated[Any, Option("labelled rows, new to both versions, for the gate", "FILE")] = None
     confirm: Annotated[str | None, Option("wait until this service answers with it, or else roll back", "URL")] = None
     confirm_timeout: Annotated[float, Option("default 30", "SECONDS")] = 30
+    prune: Annotated[
+        Annotated[int, Field(ge=1)] | None, Option("then prune to the newest N versions, even after a refusal", "N")
+    ] = None
 
     @model_validator(mode="after")
     def _check_promoted(self) -> Self:

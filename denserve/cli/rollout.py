@@ -81,6 +81,8 @@ def _next_steps(arguments: Namespace, model: "Model", published: "Published") ->
     promote = shlex.join(words)
     if published.state != "refused":
         return ["To make it live:", f"  {promote}"]
+    if arguments.command == "threshold":
+        return ["To make it live anyway:", f"  {promote} --force"]
     again = new_name_command(arguments, published.version, model.manifest.training, published.live is not None)
     return ["To make it live anyway:", f"  {promote} --force", "To serve it under a new name:", f"  {again}"]
 

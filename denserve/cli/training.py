@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from denserve.cli.options import FILE_HEADING, TABLE_HELP, add_options, add_store_options, given
-from denserve.cli.output import figure, table
 from denserve.cli.rollout import ROLLOUT_HEADING, report_rollout
 from denserve.options import JOB_RECORDS, RolloutOptions, SpecSources, keywords_of
+from denserve.scores import Scores
 from denserve_training.network.process_setup import configure_tensorflow_process
 from denserve_training.spec import Spec
 from denserve_training.tables.options import FileOptions
@@ -37,14 +37,14 @@ def train_and_report(arguments: Namespace, train: Callable[..., "Model"]) -> int
         outcome = refusal.model.outcome
     assert outcome is not None and outcome.published is not None and outcome.model.manifest.training is not None
     training = outcome.model.manifest.training
-    value: dict[str, Any] = training.model_dump(include={"rows", "held_out_rows", "scores", "baseline"})
+    shown = {"rows", "held_out_rows", "held_out_positives", "scores", "intervals", "baseline", "holdout"}
+    value: dict[str, Any] = training.model_dump(include=shown)
     value["columns"] = dict(outcome.columns)
     value["export_difference"] = outcome.export_difference
     value["warnings"] = outcome.notes
     lines = []
     if training.scores:
-        rows = [[name, figure(score), figure(training.baseline.get(name))] for name, score in training.scores.items()]
-        lines = table([["Held out", "model", "baseline"], *rows])
+        lines = Scores.held_out(training).lines("Held out")
     if (threshold := outcome.model.manifest.threshold) is not None:
         lines.append(f"Decisions are at a threshold of {threshold:g}.")
     lines += [f"Warning: {note}" for note in outcome.notes]

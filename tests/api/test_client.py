@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+import warnings
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -88,6 +89,28 @@ def test_an_error_carries_the_services_code_and_the_tables_row(client, service, 
 def test_the_services_warnings_are_python_warnings(client, frame):
     with pytest.warns(denserve.DataWarning, match="never saw"):
         client.predict(frame.head(1).assign(plan="weekly"))
+
+
+def test_each_pieces_new_warnings_are_kept_and_its_repeats_are_not(client, frame):
+    plans = [f"plan {number}" for number in range(len(frame))]
+    with pytest.warns(denserve.DataWarning) as caught:
+        client.predict(frame.assign(plan=plans, spend=np.where(np.arange(len(frame)) == 499, 1e6, 50)))
+    assert [str(each.message)[:26] for each in caught] == ['row 1: feature "plan" has ', 'row 500: feature "spend" i']
+
+
+def test_a_file_is_read_as_a_whole_as_the_command_reads_it(client, model, tmp_path):
+    header = "spend;calls;plan;tier;member;joined;wait\n"
+    rows = "1,050;2;monthly;10;yes;03/04/2024;60\n55,5;NA;yearly;20;no;25/03/2024;60\n"
+    (tmp_path / "rows.csv").write_text(header + rows)
+    with warnings.catch_warnings(action="ignore", category=denserve.DataWarning):
+        expected = model.predict(tmp_path / "rows.csv")["probability"].to_pylist()
+        assert client.predict(tmp_path / "rows.csv")["probability"].to_pylist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_an_ambiguous_number_in_a_file_is_refused(server, tmp_path):
+    (tmp_path / "rows.csv").write_text("x1;x2\n8.500;1\n")
+    with denserve.Client(str(server.base_url)) as client, pytest.raises(denserve.InputError, match=r"8\.500"):
+        client.predict(tmp_path / "rows.csv", "sum")
 
 
 def test_retry_after_is_honoured_up_to_a_limit():

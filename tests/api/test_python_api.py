@@ -146,7 +146,7 @@ def test_with_no_name_nothing_is_written(frame, tmp_path, monkeypatch):
 )
 def test_labels_keep_their_type(labels, classes):
     table = pd.DataFrame({0: np.arange(300) / 7, "y": pd.Series(labels).repeat(300 // len(labels)).array})
-    assert denserve.train(table, "y", epochs=0).classes == classes
+    assert denserve.train(table, "y", epochs=5).classes == classes
 
 
 def test_periods_intervals_and_mixed_objects_are_read_by_their_meaning():

@@ -142,7 +142,7 @@ def test_options_that_change_a_columns_reading_hold_out_the_same_rows(table):
     columns = {"when": [f"{day}T12:00:00Z" for day in DAYS], "unit": ["mW", "MW", "NA"] * 20}
     plain = make_dataset(table(columns))
     other = make_dataset(table(columns, timezone="Asia/Tokyo", as_written=["unit"]))
-    assert other.order[other.holdout].tolist() == plain.order[plain.holdout].tolist()
+    assert other.order[other.folds[0].held_out].tolist() == plain.order[plain.folds[0].held_out].tolist()
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_merged_spellings_and_missing_words_are_named_and_can_be_kept(column):
 @pytest.mark.parametrize(
     ("name", "cells", "reason"),
     [
-        ("merchant_id", [f"m{n % 15}" for n in N], "named as an id, with 15 different values in 60 rows"),
+        ("merchant_id", [f"m{n % 45}" for n in N], "named as an id, with 45 different values in 60 rows"),
         ("weight", [f"{n} {('kg', 'lb')[n % 2]}" for n in N], 'numbers in the units "kg", "lb"'),
         ("wann", [f"{n % 28 + 1}. März {1990 + n}" for n in N], "--date-format"),
         ("zip", [10_000 + 7 * n for n in N], "named as a code, with 60 different values"),

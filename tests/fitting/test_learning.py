@@ -13,7 +13,6 @@ from denserve_serving.errors import LoadError
 from denserve_serving.inference.loading import load_graph, load_live
 from denserve_serving.runtime.device import Device
 from denserve_serving.store.layout import Store
-from denserve_training.evaluation.threshold import pick_threshold
 
 RANDOM = np.random.default_rng
 
@@ -113,7 +112,7 @@ def test_noise_and_leaks_are_named(train):
 def test_scores_match_scikit_learns_and_a_recall_goal_is_met(train):
     from sklearn import metrics
 
-    from denserve_training.evaluation.scores import Tally
+    from denserve_training.evaluation.tally import Tally
 
     random = RANDOM(2)
     x = random.normal(size=(9000, 2))
@@ -126,6 +125,7 @@ def test_scores_match_scikit_learns_and_a_recall_goal_is_met(train):
     assert scores == pytest.approx(
         {
             "auc": metrics.roc_auc_score(y, answer.values),
+            "average_precision": metrics.average_precision_score(y, answer.values),
             "accuracy": metrics.accuracy_score(y, answer.predictions),
             "log_loss": metrics.log_loss(y, answer.values),
             "precision": metrics.precision_score(y, answer.predictions),
@@ -135,12 +135,6 @@ def test_scores_match_scikit_learns_and_a_recall_goal_is_met(train):
         },
         abs=2e-5,
     )
-
-
-@pytest.mark.parametrize(("goal", "flagged"), [("f1", 4), ("precision=1", 2), ("recall=0.7", 4), ("recall=1", 8)])
-def test_a_threshold_goal_flags_the_right_rows(goal, flagged):
-    probabilities, labels = np.linspace(0.9, 0.1, 9), np.array([1, 1, 0, 1, 0, 0, 0, 1, 0])
-    assert (probabilities >= pick_threshold(goal, probabilities, labels)).sum() == flagged
 
 
 def test_a_killed_training_resumes_to_the_same_model_and_only_with_the_same_inputs(store, tmp_path):

@@ -66,17 +66,16 @@ BASE = table(seed=2)
     ("change", "spec", "cause"),
     [
         ({"y": np.random.default_rng(0).permutation(BASE["y"])}, None, "fails to beat the trivial baseline"),
-        ({"y": np.where(BASE["y"] == "bad", "fine", "bad")}, None, "live version no longer beats the baseline"),
+        ({"y": np.where(BASE["y"] == "bad", "fine", "bad")}, None, "the labels look inverted"),
         ({"a": BASE["a"] * 100}, None, 'the scale of "a"'),
         ({"b": BASE["b"] * 100}, None, 'the median of "b"'),
         ({"b": np.where(BASE["a"] > 0, "", BASE["b"].astype(str))}, None, 'share of missing values in "b"'),
         ({key: values[:600] for key, values in BASE.items()}, None, "under half"),
-        ({key: values[:100] for key, values in BASE.items()}, None, "too few rows to judge"),
+        ({key: values[:25] for key, values in BASE.items()}, None, "too few rows to judge"),
         ({"b": None}, None, 'loses the features "b"'),
         ({"y": np.where(BASE["y"] == "bad", "worse", "fine")}, None, "its classes are"),
         ({}, "learning_rate = 0.0003", "worse than the live version 1"),
         ({}, "floors = {auc = 0.9999}", "floor asks for at least 0.9999"),
-        ({"n": range(1500)}, 'id = "n"', "by another rule"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -142,6 +141,7 @@ def test_copies_of_a_row_are_not_further_evidence():
     random = np.random.default_rng(0)
     old = random.exponential(0.3, 50)
     new, groups = old + random.normal(0, 0.2, 50), np.arange(50)
-    once = gate.against("live", "it", "binary", new, old, old * 2, groups)
-    copied = gate.against("live", "it", "binary", *(np.tile(part, 100) for part in (new, old, old * 2, groups)))
+    once = gate.against("live", "it", "binary", gate.Losses(new, old * 2, groups), old)
+    copies = gate.Losses(*(np.tile(part, 100) for part in (new, old * 2, groups)))
+    copied = gate.against("live", "it", "binary", copies, np.tile(old, 100))
     assert copied.figures["allowed"] == pytest.approx(once.figures["allowed"])

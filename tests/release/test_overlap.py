@@ -17,18 +17,19 @@ from denserve_training.fitting.checkpoint import Checkpoint, CheckpointFile
 PAUSED = """
 import sys
 from denserve.cli.main import main
-from denserve_training.release import publishing
+from denserve_training.release import judging
 
-judge = publishing.judge
+judge = judging.judge
 
 def judge_and_wait(*arguments):
-    publishing.judge = judge
     verdict = judge(*arguments)
-    print("judged", flush=True)
-    sys.stdin.read()
+    if not sys.stdin.closed:
+        print("judged", flush=True)
+        sys.stdin.read()
+        sys.stdin.close()
     return verdict
 
-publishing.judge = judge_and_wait
+judging.judge = judge_and_wait
 sys.exit(main(sys.argv[1:]))
 """
 

@@ -35,7 +35,8 @@ def coffee():
 def test_a_binary_report_agrees_with_the_manifest_and_loads_nothing(tmp_path):
     page, training = train(tmp_path, coffee(), "--threshold", 0.35)
     scores = {name: f"{score:.4g}" for name, score in training["scores"].items()}
-    assert {name: score for name, score, _ in table(page, "scores")} == scores
+    assert {name: score for name, score, *_ in table(page, "scores")} == scores
+    assert table(page, "scores")[0][2] == "{:.4g} to {:.4g}".format(*training["intervals"]["auc"])
     (_, *negatives), (_, misses, hits) = table(page, "confusion")
     assert sum(map(int, [*negatives, misses, hits])) == training["held_out_rows"]
     assert f"{int(hits) / (int(hits) + int(misses)):.4g}" == scores["recall"]
@@ -46,6 +47,15 @@ def test_a_binary_report_agrees_with_the_manifest_and_loads_nothing(tmp_path):
     assert page.count("<svg") == 4
     assert "published as live" in section(page, "gate")
     assert not re.search(r'<script|//|src=|href="[^#]|url\([^#]', page)
+
+
+def test_the_thresholds_reach_down_to_rare_events(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=12_000)
+    page, _ = train(tmp_path, {"x": x, "y": (x + random.logistic(size=len(x)) > 6).astype(int)})
+    threshold, _, _, recall, *_ = table(page, "thresholds")[0]
+    assert float(threshold) < 0.005
+    assert float(recall) >= 0.95
 
 
 def test_a_refused_version_has_the_verdict_and_its_figures(tmp_path):
@@ -84,14 +94,15 @@ def test_many_classes_are_cut_to_twenty(tmp_path):
 
 def test_one_class_held_out(tmp_path):
     x = np.arange(60)
-    page, training = train(tmp_path, {"x": x / 7, "y": (x > 57).astype(int)})
+    page, training = train(tmp_path, {"x": x / 7, "y": (x < 5).astype(int)}, "--time", "x", status=None)
     assert "auc" not in training["scores"]
     assert "Only one class was held out" in page
 
 
 def test_no_rows_held_out(tmp_path):
-    x = np.arange(10)
-    page, training = train(tmp_path, {"x": x / 7 + 22, "y": x % 2})
+    x = np.arange(20)
+    late_only_for_one = {"x": x, "who": np.where(x < 8, x, 8), "y": x % 2}
+    page, training = train(tmp_path, late_only_for_one, "--time", "x", "--id", "who")
     assert training["held_out_rows"] == 0
     assert "No rows were held out" in section(page, "scores")
 

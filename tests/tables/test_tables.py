@@ -106,7 +106,7 @@ SAME = {
 @pytest.mark.parametrize("variant", SAME)
 def test_a_file_as_people_save_it_gives_the_clean_files_rows_and_split(tmp_path, variant):
     clean, other = (make_dataset(read(tmp_path, content)) for content in (text(), SAME[variant]))
-    assert (other.data_hash, other.held, len(other.rows)) == (clean.data_hash, clean.held, COUNT)
+    assert (other.data_hash, other.rule.folds, len(other.rows)) == (clean.data_hash, clean.rule.folds, COUNT)
 
 
 def test_the_clean_file_is_read_rightly(tmp_path):
@@ -218,7 +218,7 @@ def test_the_target_gives_the_task_and_the_classes(tmp_path, labels, spec, task,
 def held_out_values(tmp_path, columns, **spec):
     data = make_dataset(read(tmp_path, write_csv(tmp_path / "t.csv", columns).read_text(), **spec))
     values = np.array(columns["x"])[data.order]
-    return set(values[data.holdout]), set(values[data.learning])
+    return set(values[data.folds[0].held_out]), set(values[data.folds[0].learning])
 
 
 def test_a_row_held_out_once_is_always_held_out_and_its_duplicates_with_it(tmp_path):

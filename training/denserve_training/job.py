@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,17 +11,18 @@ from denserve_serving.errors import DenserveError, InputError, LoadError, show
 from denserve_serving.extras import install_hint, require_training
 from denserve_serving.inference.model import Model
 from denserve_serving.store.layout import REPORT, Store, check_name
-from denserve_serving.store.manifest import Manifest
+from denserve_serving.store.manifest import Holdout, Manifest
 from denserve_training.data.dataset import Dataset, make_dataset
 from denserve_training.data.table import Table, read_table
+from denserve_training.evaluation.held_out import Answers, unseen_answers
 from denserve_training.evaluation.reading import describe_columns, describe_reading
 from denserve_training.fitting.checkpoint import CheckpointFile
 from denserve_training.fitting.warm_start import SourceVersion, check_table_fits, find_source
-from denserve_training.release.evaluation_set import EvaluationData
-from denserve_training.release.gate import Verdict
-from denserve_training.release.judging import judge_first
+from denserve_training.release.evaluation_set import EvaluationData, TestTable, TrainingRows
+from denserve_training.release.judging import judge, judge_first
 from denserve_training.release.publishing import Published, Rollout, commit, propose, publish
 from denserve_training.release.rollouts import first_loadable, live_model
+from denserve_training.release.verdict import Verdict
 from denserve_training.spec import Spec
 from denserve_training.tables.options import FileOptions
 from denserve_training.tables.reader import TableFile, TableSource
@@ -65,7 +67,7 @@ class Inputs:
     """A job's table, and the earlier versions that bear on it."""
 
     table: Table
-    live: Manifest | None
+    earlier_split: Holdout | None  # That of the version that it follows.
     warm_start: SourceVersion | None
 
 
@@ -85,20 +87,22 @@ def train(store: Store, job: Job, say: Callable[[str], None]) -> Outcome:
     for line in describe_reading(table, data):
         say(line)
 
-    evaluation = _evaluation_data(job, table, data)
     checkpoint_file = None
     if job.name is not None:
         earlier = _find_same_version(store, job.name, data, table.spec)
         if earlier is not None:
             say(f"Version {earlier.version} was made from the same data and spec, so nothing is trained.")
-            published = publish(store, earlier, None, evaluation, job.rollout)
+            evaluation = _evaluation_data(job, table, data, unseen_answers(store, earlier, table, data))
+            gate = partial(judge, store, evaluation, job.rollout.is_trial)
+            published = publish(store, earlier, None, gate, job.rollout)
             return Outcome(earlier, published.verdict, published, describe_columns(table, data))
         checkpoint_file = CheckpointFile(store, job.name)
 
     fitted = fit(inputs, data, checkpoint_file, say)
-    evaluated = evaluate(job, table, data, fitted)
+    evaluated = evaluate(job, inputs, data, fitted)
+    evaluation = _evaluation_data(job, table, data, evaluated.candidate.answers)
     if job.name is None:
-        return judge_unpublished(evaluated, evaluation)
+        return judge_unpublished(store, evaluated, evaluation)
     outcome = publish_trained(store, evaluated, evaluation, job.rollout)
     CheckpointFile(store, job.name).remove()
     return outcome
@@ -130,7 +134,10 @@ def read(store: Store, job: Job) -> Inputs:
         raise InputError(f"a threshold is for a binary target, and this one is {target.task}")
     if job.test is not None:  # A fault in it should not wait for the fit.
         TableFile(job.test, job.options, [target.name], table.encoding).require(target.name, "the target")
-    return Inputs(table, live, warm_start)
+    earlier_split = None
+    if like is not None and like.training is not None:
+        earlier_split = like.training.holdout
+    return Inputs(table, earlier_split, warm_start)
 
 
 def split(inputs: Inputs) -> Dataset:
@@ -138,48 +145,51 @@ def split(inputs: Inputs) -> Dataset:
     source = inputs.warm_start
     if source is not None:
         check_table_fits(inputs.table, source)
-        return make_dataset(inputs.table, source.training.holdout, source.manifest.features)
-    if inputs.live is not None and inputs.live.training is not None:
-        return make_dataset(inputs.table, inputs.live.training.holdout)
-    return make_dataset(inputs.table)
+        return make_dataset(inputs.table, inputs.earlier_split, source.manifest.features)
+    return make_dataset(inputs.table, inputs.earlier_split)
 
 
 def fit(inputs: Inputs, data: Dataset, checkpoint_file: CheckpointFile | None, say: Callable[[str], None]) -> "Fit":
-    """Fit the preprocessing, the network and the threshold, on the rows that are not held out."""
+    """Fit a network for each fold, and then one on every row."""
     for package in ("matplotlib", "jinja2"):  # Their lack should not wait for the fit either.
         if find_spec(package) is None:
             raise DenserveError(f"the report needs {package}, which is not installed: {install_hint('train')}")
-    from denserve_training.fitting.fitter import fit_network
+    from denserve_training.fitting.fitter import fit_networks
 
-    return fit_network(data, inputs.table.spec, inputs.warm_start, checkpoint_file, say)
+    return fit_networks(data, inputs.table.spec, inputs.warm_start, checkpoint_file, say)
 
 
-def evaluate(job: Job, table: Table, data: Dataset, fitted: "Fit") -> Evaluated:
-    """Export the network, check and score it through the serving code, and gather its report."""
+def evaluate(job: Job, inputs: Inputs, data: Dataset, fitted: "Fit") -> Evaluated:
+    """Export the networks, check and score them through the serving code, pick the threshold, and gather a report."""
     # Keras comes first: it imports matplotlib with stderr silenced, which hides the font cache's messages.
     from denserve_training.fitting.candidate import make_candidate
     from denserve_training.report.page import make_report
 
-    candidate = make_candidate(job.name or UNPUBLISHED_NAME, table, data, fitted, job.example)
-    report = make_report(candidate.model, data, fitted, describe_columns(table, data), candidate.notes)
+    table = inputs.table
+    threshold = table.spec.threshold
+    if threshold is None and inputs.warm_start is not None:
+        threshold = inputs.warm_start.manifest.threshold
+    candidate = make_candidate(job.name or UNPUBLISHED_NAME, table, data, fitted, threshold, job.example)
+    report = make_report(candidate, data, fitted, describe_columns(table, data))
     return Evaluated(candidate, report)
 
 
 def publish_trained(store: Store, evaluated: Evaluated, evaluation: EvaluationData, rollout: Rollout) -> Outcome:
     """Put a version through the gate and into the store, with a report that shows the verdict."""
     candidate = evaluated.candidate
+    gate = partial(judge, store, evaluation, rollout.is_trial)
     while True:
-        proposal = propose(store, candidate.model, evaluation, rollout, is_new=True)
+        proposal = propose(store, candidate.model, gate, rollout, is_new=True)
         published = proposal.published
         page = evaluated.report.render(published.verdict, published)
         if commit(store, proposal, candidate.files | {REPORT: page}):
             return _outcome(evaluated, proposal.model, published.verdict, published, page)
 
 
-def judge_unpublished(evaluated: Evaluated, evaluation: EvaluationData) -> Outcome:
+def judge_unpublished(store: Store, evaluated: Evaluated, evaluation: EvaluationData) -> Outcome:
     """Judge a model that has no place in a store, as a first version is judged."""
     model = evaluated.candidate.model
-    verdict = judge_first(model, evaluation)
+    verdict = judge_first(store, evaluation, model)
     return _outcome(evaluated, model, verdict, None, evaluated.report.render(verdict, None))
 
 
@@ -203,16 +213,12 @@ def _outcome(evaluated: Evaluated, model: Model, verdict: Verdict, published: Pu
     return Outcome(model, verdict, published, columns, candidate.notes, candidate.export_difference, page)
 
 
-def _evaluation_data(job: Job, table: Table, data: Dataset) -> EvaluationData:
-    return EvaluationData(
-        table=table,
-        data=data,
-        test=job.test,
-        options=job.options,
-        target=table.target.name,
-        missing=table.spec.missing,
-        floors={str(score): limit for score, limit in table.spec.floors.items()},
-    )
+def _evaluation_data(job: Job, table: Table, data: Dataset, answers: Answers | None) -> EvaluationData:
+    test = None
+    if job.test is not None:
+        test = TestTable(job.test, job.options, table.target.name, table.spec.missing)
+    floors = {str(score): limit for score, limit in table.spec.floors.items()}
+    return EvaluationData(TrainingRows(table, data, answers), test, floors)
 
 
 def _is_standard_input(source: TableSource | None) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+TIME_ONLY = "{l_bar}{bar}| {elapsed}{postfix}"  # A format for a bar whose steps mean nothing to its reader.
 _WATCHED_SECONDS = 0.1
 _LOGGED_SECONDS = 10
 

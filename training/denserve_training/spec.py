@@ -9,25 +9,25 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from denserve_serving.errors import InputError, first_problem
 from denserve_serving.store.manifest import Task
+from denserve_training.evaluation.goals import GOALS, read_goal
 from denserve_training.network.layers import Activation
 from denserve_training.options import MissingWords, Name, Names, Option, TimeZone
 
 ColumnType = Literal["number", "category", "boolean", "date"]
 ANY_CASE = BeforeValidator(lambda value: str(value).strip().lower())
-Score = Literal["auc", "accuracy", "precision", "recall", "f1", "log_loss", "rmse", "mae", "r2"]
+Score = Literal["auc", "average_precision", "accuracy", "precision", "recall", "f1", "log_loss", "rmse", "mae", "r2"]
 _FITTING = "fitting"
+_UNIT_SECONDS = {"h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
 
 
-def _threshold(value: Any) -> float | str:
+def _window(value: Any) -> str | None:
     text = str(value).lower().replace(" ", "")
-    if text == "f1":
-        return text
-    found = re.fullmatch(r"(?P<goal>precision=|recall=)?(?P<number>\d*\.?\d+(e-\d+)?)", text)
-    if found is None or float(found["number"]) > 1:
-        raise ValueError('expected a number from 0 to 1, "f1", or a goal such as "precision=0.9" or "recall=0.9"')
-    if found["goal"]:
-        return text
-    return float(text)
+    if value is None or text == "all":
+        return None
+    found = re.fullmatch(r"(?P<count>\d*\.?\d+)(?P<unit>h(ours?)?|d(ays?)?|w(eeks?)?|y(ears?)?)", text)
+    if found is None or not float(found["count"]):
+        raise ValueError('expected hours, days, weeks or years, such as "90d", or "all"')
+    return found["count"] + found["unit"][0]
 
 
 def _column_types(value: Any) -> Any:
@@ -43,7 +43,8 @@ def _column_types(value: Any) -> Any:
     return types
 
 
-Threshold = Annotated[float | str, BeforeValidator(_threshold)]
+Threshold = Annotated[float | str, BeforeValidator(read_goal)]
+Window = Annotated[str | None, BeforeValidator(_window)]
 ColumnTypes = Annotated[dict[Name, ColumnType], BeforeValidator(_column_types)]
 
 
@@ -63,6 +64,10 @@ class Spec(_Strict):
     task: Annotated[Task | None, Option("default: by the target")] = None
     positive: Annotated[Name | None, Option("the class whose probability a binary model gives", "CLASS")] = None
     id: Annotated[Name | None, Option("rows with one id are held out together", "COLUMN")] = None
+    time: Annotated[Name | None, Option("judge on the latest rows by this column", "COLUMN")] = None
+    no_time: Annotated[bool, Option("hold rows out at random, even if time matters")] = False
+    window: Annotated[Window, Option("learn from the latest rows only: 90d, 12w, 2y; or all", "SPAN")] = None
+    keep_wild_labels: Annotated[bool, Option("learn from labels that lie far beyond all the others")] = False
     drop: Annotated[Names, Option("leave a column out", "COLUMN")] = []
     types: Annotated[ColumnTypes, Option("number, category, boolean or date", "COLUMN=TYPE", flag="--type")] = {}
     missing: MissingWords = []
@@ -78,14 +83,18 @@ class Spec(_Strict):
     epochs: Annotated[int | None, Option("the most passes over the rows", "N", group=_FITTING)] = Field(None, ge=0)
     patience: int | None = Field(None, ge=1)
     seed: Annotated[int, Option("default 0", "N", group=_FITTING)] = Field(0, ge=0, lt=2**31)
-    threshold: Annotated[
-        Threshold | None, Option("a number (default 0.5), f1, precision=P or recall=R", group=_FITTING)
-    ] = None
+    threshold: Annotated[Threshold | None, Option(f"default 0.5; {GOALS}", "GOAL", group=_FITTING)] = None
 
     floors: dict[Score, float] = {}
 
     init_from: Annotated[str | None, Option("start from a published model", "NAME[:VERSION]", group=_FITTING)] = None
     freeze: Annotated[bool, Option("keep the restored hidden layers fixed", group=_FITTING)] = False
+
+    @property
+    def window_seconds(self) -> float | None:
+        if self.window is None:
+            return None
+        return float(self.window[:-1]) * _UNIT_SECONDS[self.window[-1]]
 
     def given(self) -> dict[str, Any]:
         """Return the settings that differ from the defaults."""
@@ -99,13 +108,27 @@ def make_spec(path: Path | None, options: dict[str, Any], inherited: dict[str, A
     except ValidationError as error:
         raise InputError(f"bad option {first_problem(error)}") from None
     settings = dict(inherited or {})
-    for key, value in [*_read_spec(path).items(), *given.items()]:
-        if key == "types":
-            value = settings.get(key, {}) | value
-        elif key in ("drop", "missing", "as_written"):
-            value = list(dict.fromkeys([*settings.get(key, []), *value]))
-        settings[key] = value
+    for layer in (_read_spec(path), given):
+        _drop_overruled(settings, layer)
+        for key, value in layer.items():
+            if key == "types":
+                value = settings.get(key, {}) | value
+            elif key in ("drop", "missing", "as_written"):
+                value = list(dict.fromkeys([*settings.get(key, []), *value]))
+            settings[key] = value
     return Spec.model_validate(settings)
+
+
+def _drop_overruled(settings: dict[str, Any], layer: dict[str, Any]) -> None:
+    """Take out the settings about time that a later layer contradicts."""
+    wants_time = layer.get("time") or layer.get("window")
+    if wants_time and layer.get("no_time"):
+        raise InputError("--no-time cannot go with --time or --window")
+    if wants_time:
+        settings.pop("no_time", None)
+    elif layer.get("no_time"):
+        settings.pop("time", None)
+        settings.pop("window", None)
 
 
 def _read_spec(path: Path | None) -> dict[str, Any]:

@@ -37,6 +37,9 @@ def describe_model(entry: ModelEntry, samples: Samples) -> ModelInfo:
         info.feature_details = manifest.features
         if manifest.training is not None:
             info.scores = manifest.training.scores
+            info.intervals = manifest.training.intervals
+            info.held_out_rows = manifest.training.held_out_rows
+            info.held_out_positives = manifest.training.held_out_positives
             info.baseline = manifest.training.baseline
     if entry.comparison is not None:
         if entry.comparison.role == "canary":

@@ -95,4 +95,4 @@ async def metrics(service: RunningService) -> Response:
     """Prometheus metrics, over all workers."""
     from denserve_serving.monitoring.metrics import CONTENT_TYPE, exposition  # Late, to keep start-up short.
 
-    return Response(exposition(service.metrics.read_with_drift()), media_type=CONTENT_TYPE)
+    return Response(exposition(service.metrics.read_for_scrape()), media_type=CONTENT_TYPE)

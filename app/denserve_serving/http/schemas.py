@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from denserve_serving.store.manifest import Cell, Feature, Label, Scores, Task
+from denserve_serving.store.manifest import Cell, Feature, Intervals, Label, Scores, Task
 
 
 class PredictRequest(BaseModel):
@@ -93,6 +93,9 @@ class ModelInfo(BaseModel):
     classes: list[Label] | None = None
     threshold: float | None = None
     scores: Scores | None = Field(None, description="On held-out rows.")
+    intervals: Intervals | None = Field(None, description="Each score's 95% interval.")
+    held_out_rows: int | None = None
+    held_out_positives: int | None = None
     baseline: Scores | None = None
     example: list[Cell] | None = Field(None, description="A row made up from summary figures.")
     failures: list[Failure]

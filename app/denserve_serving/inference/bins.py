@@ -40,6 +40,17 @@ def sort_into(bins: Distribution, values: Array) -> Array:
     return _sort(bins.edges, bins.codes, values)
 
 
+def stability(trained: Distribution, found: Array) -> tuple[float, float]:
+    """Return the population stability index of values' bins, and what two samples of one population would give."""
+    shares = np.array(trained.shares)
+    # An empty bin counts as what either sample could have missed, since the index takes a logarithm.
+    floor = 0.5 / min(len(found), trained.rows)
+    then = np.maximum(shares, floor)
+    now = np.maximum(np.bincount(found, minlength=len(shares)) / len(found), floor)
+    chance = (np.count_nonzero(shares) - 1) * (1 / len(found) + 1 / trained.rows)
+    return float(((now - then) * np.log(now / then)).sum()), float(chance)
+
+
 def output_of(decider: Decider, values: Array) -> Array:
     """Return one number a row: the probability, the value, or the class."""
     if decider.task == "multiclass":

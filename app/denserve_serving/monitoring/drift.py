@@ -178,11 +178,5 @@ def _without_unseen_bin(trained: Distribution, found: Array) -> tuple[Distributi
 def _shift(trained: Distribution, found: Array) -> Shift:
     if len(found) < MIN_ROWS:
         return Shift(None, False)
-    shares = np.array(trained.shares)
-    # An empty bin counts as what either sample could have missed, since the index takes a logarithm.
-    floor = 0.5 / min(len(found), trained.rows)
-    then = np.maximum(shares, floor)
-    now = np.maximum(np.bincount(found, minlength=len(shares)) / len(found), floor)
-    psi = float(((now - then) * np.log(now / then)).sum())
-    chance = (np.count_nonzero(shares) - 1) * (1 / len(found) + 1 / trained.rows)
+    psi, chance = bins.stability(trained, found)
     return Shift(round(psi, 4), bool(psi > _MIN_PSI + _CHANCE_FACTOR * chance))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, fields
+from datetime import UTC, datetime
 from pathlib import Path
 
 import orjson
@@ -68,8 +69,11 @@ class WorkerMetrics:
                     total[series] += value
         return total
 
-    def read_with_drift(self) -> Samples:
+    def read_for_scrape(self) -> Samples:
+        """Return the samples of all workers, and those that are worked out only when they are asked for."""
         samples = self.read()
+        for entry in self._registry.catalog.entries.values():
+            samples |= _release_gauges(entry)
         for model in self._live_models():
             if samples.get(("rows", model.name, str(model.version))) and (report := self.drift_report(model)):
                 samples |= _drift_gauges(report)
@@ -167,6 +171,18 @@ def _model_gauges(entry: ModelEntry) -> Samples:
             gauges["crossover_rows", name, version] = placement.crossover_rows
     gauges["live_version", name] = entry.live.model.version
     gauges["queue_rows", name] = sum(batcher.queued_rows() for batcher in batchers.values())
+    return gauges
+
+
+def _release_gauges(entry: ModelEntry) -> Samples:
+    gauges: Samples = {}
+    if entry.live is not None and (created := entry.live.model.manifest.created) is not None:
+        age = datetime.now(UTC) - datetime.fromisoformat(created)
+        gauges["live_version_age_seconds", entry.name] = age.total_seconds()
+    if entry.deployment is not None:
+        refusals = entry.deployment.refusals_in_a_row
+        gauges["gate_refused", entry.name] = int(refusals > 0)
+        gauges["gate_refusals_in_a_row", entry.name] = refusals
     return gauges
 
 

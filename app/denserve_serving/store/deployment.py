@@ -53,6 +53,17 @@ class Deployment(Record):
         """The version that is being tried beside the live one."""
         return self.canary.version if self.canary else self.shadow
 
+    @property
+    def refusals_in_a_row(self) -> int:
+        """How many runs the gate has refused since a version last passed, or was promoted by hand."""
+        count = 0
+        for event in reversed(self.history):
+            if event.action in ("live", "canary", "shadow", "held"):
+                break
+            if event.action == "refused":
+                count += 1
+        return count
+
     def last_event(self, version: int) -> Event | None:
         return next((event for event in reversed(self.history) if event.version == version), None)
 
@@ -69,6 +80,10 @@ class Deployment(Record):
         return self._after(
             "live", version, reason, forced, live=version, previous=previous, best=best, canary=None, shadow=None
         )
+
+    def with_passed_again(self, version: int, action: Action, reason: str) -> Self:
+        """Record that a job came back to a version that has passed, which stays where it is."""
+        return self._after(action, version, reason)
 
     def with_best(self, version: int | None) -> Self:
         return self.model_copy(update={"best": version})

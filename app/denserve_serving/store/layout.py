@@ -14,6 +14,7 @@ GRAPH = "model.onnx"
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 KERAS = "model.keras"
+HELD_OUT = "held-out"
 DEPLOYMENT = "deployment.json"
 STORE_RECORD = "store.json"
 DEFAULT_FOLDER = Path("models")
@@ -31,6 +32,11 @@ def check_name(name: str) -> str:
             "and do not start with '-' or '.'"
         )
     return name
+
+
+def held_out_file(fold: int, file: str) -> str:
+    """Return where, in a version's folder, the network of one fold keeps its GRAPH or KERAS file."""
+    return f"{HELD_OUT}/{fold}/{file}"
 
 
 def parse_version(text: str) -> int | None:

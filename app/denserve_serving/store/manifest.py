@@ -12,6 +12,7 @@ Meaning = Literal["probabilities", "logits", "log-probabilities", "values"]
 Label = bool | int | float | str
 Cell = Label | None
 Scores = dict[str, float]
+Intervals = dict[str, tuple[float, float]]
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["day", "month", "year"]  # Which comes first.
 TimeUnit = Literal["s", "ms", "us", "ns"]
@@ -84,12 +85,44 @@ class Samples(Part):
     tolerance: float
 
 
+class TimeSplit(Part):
+    """Times are seconds since 1970 for dates, and otherwise the column's own numbers."""
+
+    column: str
+    cutoff: float = Field(description="Rows after this time are held out.")
+    last: float = Field(description="The time of the latest row.")
+
+
 class Holdout(Part):
-    """Which rows a version never learned from. Two versions with equal rules hold out the same rows."""
+    """Which rows a version was judged on, each by a network that never learned from it."""
 
     rule: str
     columns: list[str]
-    share: float
+    share: float = Field(description="Of the hashes, in each fold's range; and of the rows, after a cutoff in time.")
+    folds: int = 1
+    repeated: list[str] = Field([], description="Hashes, in hexadecimal, of groups too large to hold out whole.")
+    time: TimeSplit | None = None
+    reason: str | None = Field(None, description="Which split this is and why, in words. Format 1 has none.")
+
+
+class HeldOutNetwork(Part):
+    """The network that was judged on one fold. Its files are in the version's `held-out` folder."""
+
+    checksum: str
+    preparation: dict[str, Any]
+
+
+class Estimate(Part):
+    value: float
+    error: float = Field(description="Its standard error.")
+
+
+class ProbabilityCounts(Part):
+    """Held-out rows by probability: those from each edge up to the next. Empty bins are left out."""
+
+    edges: list[float]
+    positives: list[int]
+    negatives: list[int]
 
 
 class Distribution(Part):
@@ -112,8 +145,14 @@ class Training(Part):
     data_hash: str
     rows: int
     holdout: Holdout
+    held_out_networks: list[HeldOutNetwork] = Field([], description="With none, model.onnx left its held-out rows out.")
     held_out_rows: int
+    held_out_positives: int | None = None
     scores: Scores
+    intervals: Intervals = Field({}, description="Each score's 95% interval.")
+    skill: Estimate | None = Field(None, description="The share of the baseline's held-out loss that it saves.")
+    counts: ProbabilityCounts | None = None
+    strengths: list[float] | None = Field(None, description="The share of the target that each feature explains alone.")
     baseline: Scores
     distributions: list[Distribution] = Field([], description="Each feature's, then the output's.")
     beats_baseline: bool = False

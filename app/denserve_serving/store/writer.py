@@ -61,7 +61,8 @@ class Writer:
         try:
             _make_folder(folder)
             for file, data in files.items():
-                _make_folder((folder / file).parent)
+                for parent in reversed(Path(file).parents):
+                    _make_folder(folder / parent)
                 write_whole(folder / file, data)
             manifest.write(folder / MANIFEST)
             folder.rename(self.store.folder(name, version))

@@ -38,7 +38,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from denserve.rollouts import confirm_rollout, wanted_rollout
+    from denserve.rollouts import finish_rollout, wanted_rollout
     from denserve_training.importers.importing import ImportOptions, publish_import
 
     configure_tensorflow_process()
@@ -66,7 +66,7 @@ def run(arguments: Namespace) -> int:
         file_options.missing,
     )
     model = imported.model
-    confirm_rollout(store, model, imported.published, rollout)
+    finish_rollout(store, model, imported.published, rollout)
     names = model.encoder.names
     answer = "values that are not known to be probabilities"
     if model.manifest.classes:

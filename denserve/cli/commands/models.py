@@ -1,8 +1,9 @@
 from argparse import ArgumentParser, Namespace
 
 from denserve.cli.options import add_store_options
-from denserve.cli.output import figure, report, table
+from denserve.cli.output import report
 from denserve.stores import store_to_read
+from denserve.text_table import figure, table
 from denserve_serving.store.listing import ModelListing, VersionListing, list_store
 
 _EVENTS = 10  # --json has them all.

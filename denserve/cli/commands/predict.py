@@ -1,11 +1,11 @@
 import os
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
 
 import denserve
 from denserve.cli.options import FILE_HEADING, TABLE_HELP, add_options, add_store_options, given
-from denserve.cli.output import figure, report, table
+from denserve.cli.output import report
 from denserve.messages import say
+from denserve.scores import Scores
 from denserve_serving.errors import plural
 from denserve_training.tables.options import FileOptions
 
@@ -32,11 +32,22 @@ def run(arguments: Namespace) -> None:
     scored = model.predict_to_file(arguments.data, output, target=arguments.target, **given(arguments, FileOptions))
     lines = [f"Warning: {warning}" for warning in scored.warnings]
     lines.append(f"Scored {plural(scored.rows, 'row')} with {model.name} version {model.version}.")
-    if scored.scores:
-        lines.append(f"Against the labels of {plural(scored.labelled_rows, 'row')}:")
-        lines += table([[name, figure(score)] for name, score in scored.scores.items()], "  ")
+    scores = Scores(scored.card)
+    if scores:
+        lines += scores.lines("Against the labels")
     if output is not None:
-        report(arguments, {"model": model.name, "version": model.version, **asdict(scored)}, lines)
+        value = {
+            "model": model.name,
+            "version": model.version,
+            "rows": scored.rows,
+            "labelled_rows": scores.rows,
+            "positives": scores.positives,
+            "scores": scores,
+            "intervals": scores.intervals,
+            "baseline": scores.baseline,
+            "warnings": scored.warnings,
+        }
+        report(arguments, value, lines)
     else:
         for line in lines:
             say(line)

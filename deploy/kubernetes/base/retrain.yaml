@@ -40,7 +40,7 @@ spec:
             - name: retrain
               image: denserve:train
               # The timeout outlasts a network volume's attribute cache, which is up to 60 s on NFS.
-              args: [retrain, churn, /data/churn.csv, --confirm, "http://denserve:8000", --confirm-timeout, "120"]
+              args: [retrain, churn, /data/churn.csv, --prune, "5", --confirm, "http://denserve:8000", --confirm-timeout, "120"]
               resources:
                 requests: {cpu: "2", memory: 4Gi}
                 limits: {memory: 4Gi}

@@ -228,3 +228,22 @@ tests:
           - exp_labels: {severity: warning, model: moved}
             exp_annotations:
               summary: Recent rows for moved are unlike its training rows. Its drift route names the features.
+
+  - name: a job is refused for three nights, and then passes
+    interval: 1m
+    input_series:
+      - series: 'denserve_gate_refusals_in_a_row{job="denserve", instance="a", model="churn"}'
+        values: 0 1 2 3 0
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: DenserveRetrainingRefused
+        exp_alerts: []
+      - eval_time: 3m
+        alertname: DenserveRetrainingRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, model: churn}
+            exp_annotations:
+              summary: The gate has refused churn 3 times in a row. `denserve models` has its reasons.
+      - eval_time: 4m
+        alertname: DenserveRetrainingRefused
+        exp_alerts: []

@@ -89,3 +89,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Recent rows for {{ $labels.model }} are unlike its training rows. Its drift route names the features."
+
+      - alert: DenserveRetrainingRefused
+        expr: max by (model) (denserve_gate_refusals_in_a_row{job="denserve"}) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "The gate has refused {{ $labels.model }} {{ $value }} times in a row. `denserve models` has its reasons."

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from denserve_serving.errors import InputError, plural, show, show_all
-from denserve_serving.inference.cells import BOOLEANS, normalize_text
+from denserve_serving.inference.cells import BOOLEANS, MISSING, category_key, normalize_text
 from denserve_serving.inference.dates import format_date
 from denserve_serving.inference.numbers import is_currency, parse_written
 from denserve_serving.runtime.session import Array
@@ -34,7 +34,6 @@ _MAX_UNPARSABLE_DATE_SHARE = 0.5
 _MAX_MISSING_WORDS = 3
 _FEW_VALUES = 10
 _MIN_CATEGORY_LIMIT = 20
-_MIN_ROWS_PER_ID = 50  # A column that is named as an id is a category only if its values repeat this often.
 _SAMPLE_ROWS = 100_000
 _MAX_SPELLINGS_TO_FOLD = 100_000
 _SAMPLE_CELLS = 50
@@ -53,6 +52,27 @@ class Reading:
     notation: Notation = field(default_factory=Notation)
     moments: Moments | None = None  # For dates.
     levels: Levels | None = None  # For categories and booleans.
+    is_unused: bool = False  # Whether it is a feature only because callers send it, and the network must not see it.
+
+    @property
+    def values(self) -> Array:
+        """A feature's values as numbers, with a category as its code, and NaN for a missing value."""
+        if isinstance(self.data, Levels):
+            return np.where(self.data.codes < 0, np.nan, self.data.codes)
+        return np.asarray(self.data)
+
+    @property
+    def hashable(self) -> Array | Levels:
+        """A feature as it is read with no --timezone or --as-written, which must not change the held-out rows."""
+        if self.moments is not None and self.notation.timezone not in (None, "UTC"):
+            return self.moments.seconds(Notation(timezone="UTC"))
+        if not isinstance(self.data, Levels):
+            return self.values
+        if not self.notation.as_written:
+            return self.data
+        keys = [category_key(name) for name in self.data.names]
+        codes = self.data.mapped([-1 if key in MISSING else code for code, key in enumerate(keys)])
+        return Levels(keys, self.data.names, np.nan_to_num(codes, nan=-1).astype(np.int32))
 
 
 @dataclass(frozen=True)
@@ -132,11 +152,11 @@ class ColumnReader:
             return None
         if has_leading_zeros(self.column):
             return self._text("its leading zeros make its numbers codes")
-        if _CODE_NAME.search(_words(self.name)):
+        if _CODE_NAME.search(words_of(self.name)):
             return self._text("named as a code")
         if alone:
             return None
-        if _ID_NAME.search(self.name):
+        if is_named_as_id(self.name):
             coded = self._text("named as an id, so its numbers are codes")
             if coded.kind is None and len(np.unique(values)) > len(values) / 2:
                 return self._left_out("an id")
@@ -151,8 +171,8 @@ class ColumnReader:
         cells, indices = spellings(self.column)
         filled = int(np.array([bool(cell.strip()) for cell in cells])[indices].sum())
         limit = max(_MIN_CATEGORY_LIMIT, filled / 2)
-        if _ID_NAME.search(self.name):
-            limit = max(_FEW_VALUES, len(self.column) / _MIN_ROWS_PER_ID)
+        if is_named_as_id(self.name):
+            limit = max(_FEW_VALUES, filled / 2)
         # Counting spellings first saves folding millions of them.
         count = len(cells)
         if count <= max(limit, _MAX_SPELLINGS_TO_FOLD):
@@ -217,7 +237,11 @@ def has_leading_zeros(column: Any) -> bool:
     return bool(pc.any(pc.match_substring_regex(as_text(column), r"^\s*0\d+\s*$")).as_py())
 
 
-def _words(name: str) -> str:
+def is_named_as_id(name: str) -> bool:
+    return _ID_NAME.search(name) is not None
+
+
+def words_of(name: str) -> str:
     """Turn zipCode and ZIP_CODE into "zip code"."""
     return " ".join(re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).strip().lower()
 
@@ -234,7 +258,7 @@ def _is_amount(cell: str) -> bool:
 def _describe_text(name: str, cells: list[str]) -> str:
     """Say what a column that is neither numbers, dates nor categories seems to be."""
     cells = [cell.strip() for cell in cells if cell.strip()]
-    if _ID_NAME.search(name):
+    if is_named_as_id(name):
         return "named as an id"
     units = [written.unit for cell in cells if (written := parse_written(cell))]
     if len(units) > 0.9 * len(cells):

@@ -1,20 +1,22 @@
-"""A table as training takes it: encoded rows, split three ways, in an order that the file's own does not affect."""
+"""A table as training takes it: encoded rows and their folds, in an order that the file's own does not affect."""
 
 import hashlib
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from denserve_serving.errors import InputError, plural, show
-from denserve_serving.inference.cells import MISSING, category_key, normalize_text
+from denserve_serving.inference.cells import category_key, normalize_text
 from denserve_serving.inference.dates import PER_SECOND
 from denserve_serving.inference.encoder import Encoder, Warnings
 from denserve_serving.inference.plain_columns import DistinctCells, PlainColumn
 from denserve_serving.runtime.session import Array
-from denserve_serving.store.manifest import Feature, Holdout, Label, Notation, Summary, Task
-from denserve_training.data import holdout
+from denserve_serving.store.manifest import Feature, Holdout, Label, Summary, Task
+from denserve_training.data import holdout, split
 from denserve_training.data.columns import Reading
+from denserve_training.data.holdout import Fold, RowKeys
 from denserve_training.data.table import Table
 from denserve_training.data.target import Target
 from denserve_training.tables.text import Levels
@@ -24,68 +26,98 @@ _SPREAD_ROWS = 40
 _SPREAD_QUANTILE = 0.95
 _MAX_CATEGORIES = 10_000
 _LARGEST = float(np.finfo(np.float32).max)
+_TIME_BLOCKS = 12
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The held-out rows come first."""
+    """The rows are in the order of their groups' hashes, so the first few are a fair sample of whole groups."""
 
     features: list[Feature]
+    unused: frozenset[int]  # Features that the network must not see.
     task: Task
     classes: list[Label] | None
     rows: Array
     labels: Array
+    keys: RowKeys
     groups: Array
-    held: int
     rule: Holdout
+    folds: list[Fold]
     data_hash: str
     order: Array  # Each row's index in the table.
 
-    @property
-    def learning(self) -> slice:
-        return slice(self.held, None)
+    @cached_property
+    def held_out(self) -> Array:
+        """The indices of the rows that any fold holds out, in order."""
+        return np.sort(np.concatenate([fold.held_out for fold in self.folds]))
 
     @property
-    def holdout(self) -> slice:
-        return slice(self.held)
+    def times(self) -> Array | None:
+        """Each row's time, if the split is by time."""
+        if self.rule.time is None:
+            return None
+        return self.keys.times[self.rule.time.column]
+
+    def clusters(self, rows: Array) -> Array:
+        """Give these rows numbers, so that those with different numbers are independent: by group, or by period."""
+        if self.rule.rule != holdout.BY_TIME or self.times is None:
+            return self.groups[rows]
+        ranks = np.argsort(np.argsort(self.times[rows], kind="stable"))
+        return np.asarray(ranks * _TIME_BLOCKS // max(1, len(rows)))
 
 
-def make_dataset(table: Table, rule: Holdout | None = None, fixed: list[Feature] | None = None) -> Dataset:
+def make_dataset(table: Table, earlier: Holdout | None = None, fixed: list[Feature] | None = None) -> Dataset:
     """Split and encode a table.
 
-    `rule` is an earlier version's, kept where it applies. `fixed` features keep their encoding.
+    `earlier` is another version's split, which is kept where it applies. `fixed` features are those of a model to start
+    from, and keep their encoding.
     """
     target = table.target
-    labelled = np.flatnonzero(~np.isnan(target.labels))
-    if len(labelled) < MIN_ROWS:
-        raise InputError(f"too few rows: {plural(len(labelled), 'row')} with a label, and training needs {MIN_ROWS}")
-    columns = {reading.name: _to_hash(reading) for reading in table.features}
-    row_hashes = holdout.hash_rows(columns.items())[labelled]
-    label_hashes = holdout.hash_rows([("", _labels_to_hash(target))])[labelled]
-    chosen = holdout.choose_rule(row_hashes, columns, table.id_name)
-    if rule is None or not _still_applies(rule, chosen):
-        rule = chosen
-    ids = None
-    if table.ids is not None:
-        ids = Levels(table.ids.keys, table.ids.names, table.ids.codes[labelled])
-    groups = holdout.group_hashes(rule, row_hashes, label_hashes, ids)
-    ranks = np.lexsort((label_hashes, row_hashes, groups))
-    order = labelled[ranks]
-    groups = groups[ranks]
-    held = int(np.count_nonzero(holdout.held_out(rule, groups)))
-    if len(np.unique(target.labels[order[held:]])) < 2:
-        raise InputError(f"too few rows: with {held} held out, the target {show(target.name)} has only one value left")
+    keys = _row_keys(table)
+    used = np.flatnonzero(~np.isnan(target.labels))
+    _require_rows(used, "with a label")
+    _check_fits_float32(target.name, target.labels, used)
+    for reading in table.features:
+        _check_fits_float32(reading.name, reading.values, used)
+    clock, time_reason = split.choose_clock(table, keys, used, earlier)
+    if clock is not None and (seconds := table.spec.window_seconds) is not None:
+        used = split.within_window(clock, used, seconds)
+        latest = clock.show(np.max(clock.times[used], initial=0))
+        _require_rows(used, f"within --window {table.spec.window} of the latest {show(clock.name)}, {latest}")
+    keys = keys.take(used)
+    rule = split.choose_holdout(table, keys, used, clock, earlier)
+    rule = rule.model_copy(update={"reason": split.explain_holdout(rule, table, time_reason)})
 
-    features = fixed or [_feature(reading, order[held:]) for reading in table.features]
+    groups = holdout.group_hashes(rule, keys)
+    hashed = [groups, keys.features, keys.labels]
+    if clock is not None:
+        hashed.append(np.nan_to_num(keys.times[clock.name]).view(np.uint64))
+    ranks = np.lexsort(hashed[::-1])
+    order = used[ranks]
+    keys = keys.take(ranks)
+    labels = target.labels[order]
+    folds = holdout.split_rows(rule, keys)
+    _check_folds(folds, labels, target.name)
+
+    features = fixed or [_feature(reading, order) for reading in table.features]
     features = [f.model_copy(update={"notation": r.notation}) for f, r in zip(features, table.features, strict=True)]
     rows = encode_table(table, features, order)
-    _check_fits_float32(target.name, target.labels[order], order)
-    for name, values in zip(columns, rows.T, strict=True):
-        _check_fits_float32(name, values, order)
     if fixed is None:
-        features = [f.model_copy(update={"summary": _summary(f, rows[held:, i])}) for i, f in enumerate(features)]
-    digest = hashlib.sha256(np.stack([groups, row_hashes[ranks], label_hashes[ranks]]).tobytes()).hexdigest()
-    return Dataset(features, target.task, target.classes, rows, target.labels[order], groups, held, rule, digest, order)
+        features = [f.model_copy(update={"summary": _summary(f, rows[:, i])}) for i, f in enumerate(features)]
+    return Dataset(
+        features=features,
+        unused=frozenset(index for index, reading in enumerate(table.features) if reading.is_unused),
+        task=target.task,
+        classes=target.classes,
+        rows=rows,
+        labels=labels,
+        keys=keys,
+        groups=groups[ranks],
+        rule=rule,
+        folds=folds,
+        data_hash=hashlib.sha256(np.stack([values[ranks] for values in hashed]).tobytes()).hexdigest(),
+        order=order,
+    )
 
 
 def encode_table(table: Table, features: list[Feature], order: Array, warnings: Warnings | None = None) -> Array:
@@ -112,18 +144,32 @@ def _plain_column(reading: Reading, feature: Feature, order: Array) -> PlainColu
     return values
 
 
-def _still_applies(earlier: Holdout, chosen: Holdout) -> bool:
-    """Tell whether an earlier version's rule hashes the same columns as the one that this table would get."""
-    if (earlier.rule == holdout.BY_ID) != (chosen.rule == holdout.BY_ID):
-        return False
-    return list(map(normalize_text, earlier.columns)) == list(map(normalize_text, chosen.columns))
+def _row_keys(table: Table) -> RowKeys:
+    features = holdout.hash_rows((reading.name, reading.hashable) for reading in table.features)
+    labels = holdout.hash_rows([("", _labels_to_hash(table.target))])
+    ids = {}
+    if table.entity is not None:
+        ids[normalize_text(table.entity.name)] = holdout.id_hashes(table.entity.ids, features)
+    return RowKeys(features, labels, ids, {name: clock.times for name, clock in table.clocks.items()})
 
 
-def _check_fits_float32(name: str, values: Array, order: Array) -> None:
-    too_large = np.flatnonzero(np.abs(values) > _LARGEST)
+def _require_rows(rows: Array, which: str) -> None:
+    if len(rows) < MIN_ROWS:
+        raise InputError(f"too few rows: {plural(len(rows), 'row')} {which}, and training needs {MIN_ROWS}")
+
+
+def _check_folds(folds: list[Fold], labels: Array, target: str) -> None:
+    learned = [labels[fold.learning] for fold in folds]
+    if not all(map(len, learned)) or all(some.min() == some.max() for some in learned):
+        held = len(labels) - min(map(len, learned))
+        raise InputError(f"too few rows: with {held} held out, the target {show(target)} has only one value left")
+
+
+def _check_fits_float32(name: str, values: Array, rows: Array) -> None:
+    too_large = rows[np.abs(values[rows]) > _LARGEST]
     if len(too_large):
         at = too_large[0]
-        raise InputError(f"row {order[at] + 1}: column {show(name)} has {values[at]:g}, too large for float32")
+        raise InputError(f"row {at + 1}: column {show(name)} has {values[at]:g}, too large for float32")
 
 
 def _labels_to_hash(target: Target) -> Array | Levels:
@@ -133,24 +179,10 @@ def _labels_to_hash(target: Target) -> Array | Levels:
     return Levels(keys, keys, np.nan_to_num(target.labels, nan=-1).astype(np.int32))
 
 
-def _to_hash(reading: Reading) -> Array | Levels:
-    """Return a column as it is read with no --timezone or --as-written, which must not change the held-out rows."""
-    data = reading.data
-    if reading.moments is not None and reading.notation.timezone not in (None, "UTC"):
-        return reading.moments.seconds(Notation(timezone="UTC"))
-    if not isinstance(data, Levels):
-        return np.asarray(data)
-    if not reading.notation.as_written:
-        return data
-    keys = [category_key(name) for name in data.names]
-    codes = data.mapped([-1 if key in MISSING else code for code, key in enumerate(keys)])
-    return Levels(keys, data.names, np.nan_to_num(codes, nan=-1).astype(np.int32))
-
-
-def _feature(reading: Reading, learning: Array) -> Feature:
+def _feature(reading: Reading, rows: Array) -> Feature:
     if not isinstance(reading.data, Levels):
         return Feature(name=reading.name, kind=reading.kind or "number")
-    counts = reading.data.counts(learning)
+    counts = reading.data.counts(rows)
     common = sorted(code for code in np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES] if counts[code])
     return Feature(name=reading.name, kind="category", categories=[reading.data.names[code] for code in common])
 

@@ -1,10 +1,12 @@
-"""Holds rows out by a hash of what they are, so that a row held out once is held out at every retraining.
+"""Applies a version's rule for holding rows out. By a hash of what they are, rows are held out alike every night.
 
 The hashes are part of the store's format: a manifest names its rule, and a rule's results must never change.
 """
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +16,37 @@ from denserve_serving.store.manifest import Holdout
 from denserve_training.tables.text import Levels
 
 SHARE = 0.15
+ALL_FOLDS = 7  # Of that share each, they hold out every row.
 BY_ID = "id-hash"
 BY_FEATURES = "feature-hash"
 BY_COPY = "copy-hash"
-# With so few distinct rows, holding one out hides a whole case from training, so copies are held out instead.
-_FEW_DISTINCT = 64
-_MANY_COPIES = 3
+BY_TIME = "time"
+
+
+@dataclass(frozen=True)
+class RowKeys:
+    """All that a rule needs to know of some rows."""
+
+    features: Array  # Hashes.
+    labels: Array
+    ids: Mapping[str, Array]  # Hashes, by the column's normalized name.
+    times: Mapping[str, Array]  # By the clock's name.
+
+    def take(self, rows: Array) -> "RowKeys":
+        ids = {name: values[rows] for name, values in self.ids.items()}
+        times = {name: values[rows] for name, values in self.times.items()}
+        return RowKeys(self.features[rows], self.labels[rows], ids, times)
+
+    def suffice_for(self, rule: Holdout) -> bool:
+        has_id = rule.rule != BY_ID or normalize_text(rule.columns[0]) in self.ids
+        return has_id and (rule.time is None or rule.time.column in self.times)
+
+
+class Fold(NamedTuple):
+    """Indices of the rows that one network learns from, and of those that it is judged on."""
+
+    learning: Array
+    held_out: Array
 
 
 def hash_rows(columns: Iterable[tuple[str, Array | Levels]]) -> Array:
@@ -30,43 +57,75 @@ def hash_rows(columns: Iterable[tuple[str, Array | Levels]]) -> Array:
     return _mix(total)
 
 
-def choose_rule(feature_hashes: Array, columns: Mapping[str, Array | Levels], id_column: str | None) -> Holdout:
-    if id_column is not None:
-        return Holdout(rule=BY_ID, columns=[id_column], share=SHARE)
-    distinct = len(np.unique(feature_hashes))
-    category_counts = [len(data.keys) for data in columns.values() if isinstance(data, Levels)]
-    # In a table of nothing but codes, one of which tells its rows apart, a row held out whole is a code never learned.
-    is_one_code = len(category_counts) == len(columns) and distinct <= max(category_counts) + 1
-    has_copies = len(feature_hashes) >= _MANY_COPIES * distinct
-    if has_copies and (distinct <= _FEW_DISTINCT or is_one_code):
-        return Holdout(rule=BY_COPY, columns=list(columns), share=SHARE)
-    return Holdout(rule=BY_FEATURES, columns=list(columns), share=SHARE)
+def id_hashes(ids: Array | Levels, feature_hashes: Array) -> Array:
+    """Hash each row's id. A row that has none goes by its features."""
+    is_missing = ids.codes < 0 if isinstance(ids, Levels) else np.isnan(ids)
+    return np.where(is_missing, feature_hashes, _mix(_hash_values(ids)))
 
 
-def group_hashes(rule: Holdout, feature_hashes: Array, label_hashes: Array, ids: Levels | None) -> Array:
-    """Hash each row's group. Rows with one hash stay on one side of every split."""
-    if rule.rule == BY_ID and ids is not None:
-        return np.where(ids.codes < 0, feature_hashes, _mix(_hash_values(ids)))
-    if rule.rule != BY_COPY:
-        return feature_hashes
-    rows = feature_hashes + label_hashes
-    order = np.argsort(rows, kind="stable")
-    copy = np.empty(len(rows), np.uint64)
-    copy[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
-    return _mix(rows + _mix(copy))
+def copy_hashes(hashes: Array) -> Array:
+    """Hash each row with which of its copies it is."""
+    order = np.argsort(hashes, kind="stable")
+    copy = np.empty(len(hashes), np.uint64)
+    copy[order] = np.arange(len(hashes)) - np.searchsorted(hashes[order], hashes[order])
+    return _mix(hashes + _mix(copy))
 
 
-def held_out(rule: Holdout, groups: Array) -> Array:
-    return np.asarray(groups < np.uint64(rule.share * 2.0**64))
+def group_hashes(rule: Holdout, keys: RowKeys) -> Array:
+    """Hash each row's group. Rows with one hash stay on one side of every split that is made by hash."""
+    if rule.rule == BY_ID:
+        return keys.ids[normalize_text(rule.columns[0])]
+    if rule.rule == BY_COPY:
+        return copy_hashes(keys.features + keys.labels)
+    if rule.repeated:
+        return np.where(_is_repeated(rule, keys.features), copy_hashes(keys.features + keys.labels), keys.features)
+    return keys.features
 
 
-def folds(groups: Array, strata: Array, count: int, seed: int) -> Array:
+def split_rows(rule: Holdout, keys: RowKeys) -> list[Fold]:
+    """Return a rule's folds. Each holds out one range of hashes, the rows after a time, or the rows that are both."""
+    groups = group_hashes(rule, keys)
+    is_late = np.zeros(len(groups), bool)
+    may_be_held_out = np.ones(len(groups), bool)
+    if rule.time is not None:
+        is_late = keys.times[rule.time.column] > rule.time.cutoff
+        may_be_held_out = is_late
+    if rule.rule == BY_TIME:
+        return [Fold(np.flatnonzero(~is_late), np.flatnonzero(is_late))]
+    ranges = (groups // np.uint64(rule.share * 2.0**64)).astype(np.int64)
+    if rule.rule == BY_ID:
+        ranges[_is_repeated(rule, groups)] = -1
+    return [
+        Fold(np.flatnonzero((ranges != index) & ~is_late), np.flatnonzero((ranges == index) & may_be_held_out))
+        for index in range(rule.folds)
+    ]
+
+
+def has_same_id(one: Holdout, other: Holdout) -> bool:
+    """Whether two rules keep the same entities together, or neither keeps any."""
+    if BY_ID not in (one.rule, other.rule):
+        return True
+    return one.rule == other.rule and normalize_text(one.columns[0]) == normalize_text(other.columns[0])
+
+
+def has_same_clock(one: Holdout, other: Holdout) -> bool:
+    """Whether two rules split by the same column's time, or neither splits by time."""
+    if one.time is None or other.time is None:
+        return one.time is other.time
+    return one.time.column == other.time.column
+
+
+def deal(groups: Array, strata: Array, count: int, seed: int) -> Array:
     """Deal groups of rows into folds, class by class, so that a rare class reaches as many folds as it can."""
     distinct, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
     order = np.lexsort((_mix(distinct + np.uint64(seed)), strata[first]))
     dealt = np.empty(len(distinct), np.int64)
     dealt[order] = np.arange(len(distinct)) % count
     return dealt[inverse]
+
+
+def _is_repeated(rule: Holdout, hashes: Array) -> Array:
+    return np.isin(hashes, np.array([int(text, 16) for text in rule.repeated], np.uint64))
 
 
 def _hash_values(data: Array | Levels) -> Array:

@@ -1,5 +1,6 @@
 """Reads a training file into typed columns, afresh or as an earlier version read its own."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +10,14 @@ import pyarrow as pa
 from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.cells import category_key
 from denserve_serving.store.manifest import DecimalMark, Feature, Kind, Manifest, Notation
+from denserve_training.data.clocks import Clock, clock_of, find_clocks
 from denserve_training.data.columns import ColumnReader, Reading
+from denserve_training.data.id_column import IdColumn, choose_id
 from denserve_training.data.target import Target, TargetReader
+from denserve_training.data.wild_labels import describe_wild, find_wild
 from denserve_training.spec import ColumnType, Spec
 from denserve_training.tables.options import FileOptions
 from denserve_training.tables.reader import TableFile, TableSource
-from denserve_training.tables.text import Levels
 from denserve_training.tables.values import ValueReader
 
 _COLUMN_TYPES: dict[Kind, ColumnType] = {
@@ -33,8 +36,8 @@ class Table:
     features: list[Reading]
     left_out: list[Reading]
     target: Target
-    id_name: str | None
-    ids: Levels | None
+    entity: IdColumn | None
+    clocks: dict[str, Clock]  # The columns that may say when a row happened, by name.
     notes: list[str]
     spec: Spec  # With each column under its name, so that it holds for a file in another order.
     encoding: str | None
@@ -46,6 +49,7 @@ class _Roles:
 
     target: int
     id: int | None
+    time: int | None
     dropped: set[int]
     types: dict[int, ColumnType]
     as_written: set[int]
@@ -79,13 +83,15 @@ def read_table(source: TableSource, options: FileOptions, spec: Spec, like: Mani
         known[roles.target] = labels
     reader = ValueReader(file, spec.missing, known, earlier)
     labels_reader = TargetReader(reader, roles.target, columns[roles.target], roles.target in roles.as_written)
-    target = _read_target(labels_reader, spec, like)
-    ids = None
-    id_name = None
-    if roles.id is not None:
-        ids = Levels.of(columns[roles.id])
-        id_name = file.names[roles.id]
+    target = _read_tame_target(labels_reader, spec, like)
     readings = _read_features(reader, columns, roles, spec, like)
+    clocks = _read_clocks(reader, columns, readings, roles, spec)
+    not_ids = {at for at, reading in readings.items() if reading.name in clocks and clocks[reading.name].is_sure}
+    cells = {at: columns[at] for at in readings.keys() - roles.types.keys() - not_ids}
+    if roles.id is not None:
+        cells[roles.id] = columns[roles.id]
+    entity, readings = choose_id(readings, cells, roles.id, roles.kept.keys(), earlier, spec.init_from is not None)
+    del columns, cells
     pa.default_memory_pool().release_unused()
 
     # Trailing separators make columns with neither a name nor a value.
@@ -99,14 +105,15 @@ def read_table(source: TableSource, options: FileOptions, spec: Spec, like: Mani
     names = [name for at, name in enumerate(file.names) if at not in phantom or at < len(file.names) - len(phantom)]
     by_name = {
         "target": target.name,
-        "id": id_name,
+        "id": None if roles.id is None else file.names[roles.id],
+        "time": None if roles.time is None else readings[roles.time].name,
         "drop": sorted(_name_or_position(file, at) for at in roles.dropped),
         "types": {file.names[at]: roles.types[at] for at in sorted(roles.types)},
         "as_written": sorted(file.names[at] for at in roles.as_written),
     }
     spec = spec.model_copy(update=by_name)
     notes = [*reader.notes(), *target.notes]
-    return Table(names, list(features.values()), left_out, target, id_name, ids, notes, spec, file.encoding)
+    return Table(names, list(features.values()), left_out, target, entity, clocks, notes, spec, file.encoding)
 
 
 def _name_or_position(file: TableFile, at: int) -> str:
@@ -122,6 +129,9 @@ def _find_roles(file: TableFile, target: str, spec: Spec, like: Manifest | None)
     id_at = None
     if spec.id is not None:
         id_at = file.require(spec.id, "--id")
+    time_at = None
+    if spec.time is not None:
+        time_at = file.require(spec.time, "--time")
     # An inherited spec may name columns that a new file no longer has.
     inherited = like.training.spec if like and like.training else {}
     named = [name for key in ("drop", "types", "as_written") for name in inherited.get(key, [])]
@@ -129,22 +139,22 @@ def _find_roles(file: TableFile, target: str, spec: Spec, like: Manifest | None)
     dropped = {file.require(name, "--drop") for name in spec.drop if name not in gone}
     types = {file.require(name, "--type"): kind for name, kind in spec.types.items() if name not in gone}
     as_written = {file.require(name, "--as-written") for name in spec.as_written if name not in gone}
-    if target_at == id_at or target_at in dropped:
-        raise InputError(f"the target {show(target)} cannot also be the id, or be dropped")
+    if target_at in (id_at, time_at, *dropped):
+        raise InputError(f"the target {show(target)} cannot also be the id or the time, or be dropped")
     kept = {}
     if like is not None:
         kept = {at: feature for feature in like.features if (at := file.find(feature.name)) is not None}
     as_written |= {at for at, feature in kept.items() if feature.known_notation.as_written}
-    return _Roles(target_at, id_at, dropped, types, as_written, kept)
+    return _Roles(target_at, id_at, time_at, dropped, types, as_written, kept)
 
 
 def _read_features(
     reader: ValueReader, columns: list[Any], roles: _Roles, spec: Spec, like: Manifest | None
 ) -> dict[int, Reading]:
-    """Read every column but the target. Each is taken out of `columns`, so that its text is freed once it is read."""
+    """Read every column but the target. A feature's text is taken out of `columns`, and so freed, once it is read."""
     file = reader.file
     readings = {at: Reading(file.names[at], None, "dropped") for at in roles.dropped}
-    if roles.id is not None:
+    if roles.id is not None and roles.id not in roles.kept:
         readings[roles.id] = Reading(file.names[roles.id], None, "the id")
     candidates = [
         at for at in dict.fromkeys([*roles.kept, *range(len(columns))]) if at not in (roles.target, *readings)
@@ -154,7 +164,6 @@ def _read_features(
     for at in candidates:
         name = roles.kept[at].name if at in roles.kept else file.names[at]
         column = ColumnReader(reader, at, name, columns[at], at in roles.as_written, spec.timezone)
-        columns[at] = None
         if at in roles.types:
             readings[at] = column.read_as(roles.types[at])
         elif at in roles.kept:
@@ -167,7 +176,50 @@ def _read_features(
             readings[at] = column.infer(unnamed=file.has_header and at in file.unnamed, alone=len(candidates) == 1)
         if readings[at].kind:
             file.find(name)  # Refuses two features of one name.
+            columns[at] = None
     return readings
+
+
+def _read_clocks(
+    reader: ValueReader, columns: list[Any], readings: dict[int, Reading], roles: _Roles, spec: Spec
+) -> dict[str, Clock]:
+    """Find the columns that may say when a row happened. One that is dropped still does."""
+
+    def read(at: int) -> Reading:
+        if readings[at].kind:
+            return readings[at]
+        column = ColumnReader(reader, at, readings[at].name, columns[at], timezone=spec.timezone)
+        if at in roles.types:
+            return column.read_as(roles.types[at])
+        return column.infer(unnamed=False, alone=True)
+
+    found = [reading for reading in readings.values() if reading.kind]
+    for at in roles.dropped - {roles.time}:
+        with suppress(InputError):  # It may have been dropped because it cannot be read.
+            found.append(read(at))
+    clocks = {clock.name: clock for clock in find_clocks(found)}
+    if roles.time is not None:
+        reading = read(roles.time)
+        if reading.kind not in ("date", "number"):
+            raise InputError(
+                f"--time needs dates or numbers, and {show(reading.name)} holds neither: --date-format reads any date"
+            )
+        clocks[reading.name] = clock_of(reading)
+    return clocks
+
+
+def _read_tame_target(reader: TargetReader, spec: Spec, like: Manifest | None) -> Target:
+    """Read the target without its wild labels. One of them would also turn two classes into three."""
+    if spec.keep_wild_labels or spec.task == "multiclass":
+        return _read_target(reader, spec, like)
+    values = reader.quantities()
+    wild = find_wild(values)
+    if like is not None and like.classes is not None:
+        wild = wild[~np.isin(values[wild], [label for label in like.classes if not isinstance(label, str)])]
+    if not len(wild):
+        return _read_target(reader, spec, like)
+    target = _read_target(reader.without(wild), spec, like)
+    return replace(target, wild=describe_wild(values, wild), wild_rows=len(wild))
 
 
 def _read_target(reader: TargetReader, spec: Spec, like: Manifest | None) -> Target:

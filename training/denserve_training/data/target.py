@@ -1,11 +1,12 @@
 """Reads the target column: the task, the classes and each row's label."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.cells import UNSEEN, Categories, category_key, normalize_text
@@ -32,6 +33,8 @@ class Target:
     labels: Array  # float64: the value, or an index into `classes`. NaN where a row has no label.
     notation: Notation
     notes: list[str] = field(default_factory=list)
+    wild: str | None = None  # Names the rows whose label is wild. In `labels`, they have none.
+    wild_rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,18 @@ class TargetReader:
                 "If they are counts or amounts, give --task regression."
             )
         return Target(self.name, "multiclass", classes, labels, notation, notes)
+
+    def without(self, rows: Array) -> "TargetReader":
+        """Return a reader for which these rows have no label."""
+        is_kept = np.ones(len(self.column), bool)
+        is_kept[rows] = False
+        return replace(self, column=pc.if_else(is_kept, self.column, pa.scalar(None, self.column.type)))
+
+    def quantities(self) -> Array:
+        """Return the labels that are numbers and not codes, with NaN for the others."""
+        if self.as_written or self.at in self.reader.file.categorical or has_leading_zeros(self.column):
+            return np.full(len(self.column), np.nan)
+        return self.reader.numbers.read(self.at, self.column).values
 
     def labels_in(self, classes: list[Label] | None, first_row: int = 1) -> Array:
         """Read labels by a model's own classes: NaN where there is none, and -1 for a class that it does not have."""

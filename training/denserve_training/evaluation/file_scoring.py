@@ -11,21 +11,17 @@ import pyarrow as pa
 from denserve_serving.errors import plural
 from denserve_serving.inference.model import Model, Result
 from denserve_serving.runtime.session import Array
-from denserve_serving.store.manifest import Scores
 from denserve_training.evaluation.answer_table import answer_table
 from denserve_training.evaluation.model_file import Batch, ModelFile
-from denserve_training.evaluation.scores import Tally
-from denserve_training.progress import progress_bar
+from denserve_training.evaluation.tally import ScoreCard, Tally
+from denserve_training.progress import TIME_ONLY, progress_bar
 from denserve_training.tables.writer import table_writer
-
-_BAR_FORMAT = "{l_bar}{bar}| {elapsed}{postfix}"
 
 
 @dataclass(frozen=True)
 class Scored:
     rows: int
-    labelled_rows: int
-    scores: Scores
+    card: ScoreCard  # Of those rows that have a label.
     warnings: list[str]
 
 
@@ -35,7 +31,8 @@ class Scorer:
     def __init__(self, source: ModelFile, model: Model) -> None:
         self._source = source
         self._model = model
-        self._tally = Tally(model.decider)
+        training = model.manifest.training
+        self._tally = Tally(model.decider, training.prior if training else None)
         self._unknown_labels = 0
         self.rows = 0
 
@@ -52,7 +49,7 @@ class Scorer:
         if self._unknown_labels:
             rows = plural(self._unknown_labels, "row")
             warnings.append(f"the scores leave out {rows} whose label is not one of the model's classes")
-        return Scored(self.rows, self._tally.rows, self._tally.scores(), warnings)
+        return Scored(self.rows, self._tally.card(), warnings)
 
     def _add(self, result: Result, labels: Array) -> None:
         known = ~np.isnan(labels)
@@ -67,7 +64,7 @@ class Scorer:
 def score_file(source: ModelFile, model: Model, output: Path | None) -> Scored:
     """Write the table's rows with their answers: to `output` or, with none, to standard output."""
     scorer = Scorer(source, model)
-    with table_writer(output) as write, progress_bar("Scoring", 1, bar_format=_BAR_FORMAT) as bar:
+    with table_writer(output) as write, progress_bar("Scoring", 1, bar_format=TIME_ONLY) as bar:
         for batch, result in scorer.answers():
             write(with_answers(batch.table, source.names, answers_of(model, result)), batch.plain)
             bar.set_postfix_str(plural(scorer.rows, "row"), refresh=False)

@@ -28,11 +28,18 @@ def describe_reading(table: Table, data: Dataset) -> list[str]:
     lines = list(table.notes)
     for name, text in columns:
         lines.append(f"  {name.ljust(width)}  {text}")
-    unlabelled = int(np.isnan(table.target.labels).sum())
+    unlabelled = int(np.isnan(table.target.labels).sum()) - table.target.wild_rows
     if unlabelled:
         lines.append(f"Left out {plural(unlabelled, 'row')} with no label.")
     rows = len(data.rows)
-    lines.append(f"{plural(rows, 'row')}: {rows - data.held:,} to learn from, and {data.held:,} held out.")
+    if older := int(np.count_nonzero(~np.isnan(table.target.labels))) - rows:
+        lines.append(f"Left out {plural(older, 'row')} from before the --window of {table.spec.window}.")
+    if data.rule.reason is not None:
+        lines.append(data.rule.reason)
+    judged = f"{len(data.held_out):,} are held out to judge it"
+    if len(data.folds) > 1:
+        judged += f", by cross-validation in {len(data.folds)} folds"
+    lines.append(f"{plural(rows, 'row')}: {judged}, and it then learns from them all.")
     return lines
 
 

@@ -3,7 +3,8 @@
 `model.fit` spends most of its time on a small network in Python, between batches.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,41 +18,39 @@ _OPTIMIZERS = {"adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD, "rmsp
 _WARM_UP_SHARE = 0.05
 
 
-class Validation(NamedTuple):
-    mean_loss: float
-    logits: Array
-
-
 class Learner:
     """Make and use it inside `float32_on_cpu`."""
 
-    def __init__(self, settings: Hyperparameters, task: Task, width: int, steps: int, frozen: int) -> None:
+    def __init__(self, settings: Hyperparameters, task: Task, width: int, frozen: int) -> None:
         """Build a network that ends in logits. Its first `frozen` layers do not learn."""
         self._task = task
         self._dense = _dense_layers(settings, frozen)
         self._network = keras.Sequential([keras.Input((width,), dtype="float32"), *self._dense])
         self._dropout = settings.dropout
-        self._last_step = max(1, steps)
+        self._peak_rate = settings.learning_rate
+        self._last_step = tf.Variable(1, dtype=tf.float32)
         self._seed = tf.Variable(0, dtype=tf.int64)
-        self._optimizer = _optimizer(settings, steps)
+        self._optimizer = _optimizer(settings, self._learning_rate)
         self._optimizer.build(self._network.trainable_variables)
-        self._variables = [*self._network.variables, *self._optimizer.variables, self._seed]
+        self._variables = [*self._network.variables, *self._optimizer.variables, self._seed, self._last_step]
         self._blank = self.state()
         inputs = tf.TensorSpec([None, width])
         labels = tf.TensorSpec([None])
         batches = tf.TensorSpec([None, None], tf.int32)
         self._learn = tf.function(self._steps, input_signature=[inputs, labels, batches], autograph=False)
-        self._validate = tf.function(self._outputs, input_signature=[inputs, labels], autograph=False)
+        self._validate = tf.function(self._loss, input_signature=[inputs, labels], autograph=False)
 
-    def reset(self, random: np.random.Generator, output_bias: Array, restored: list[Dense]) -> None:
-        """Start again from new weights. The first layers take those of `restored`."""
+    def reset(self, random: np.random.Generator, output_bias: Array, restored: list[Dense], steps: int) -> None:
+        """Start a fit of so many steps from new weights. The first layers take those of `restored`."""
         self.restore(self._blank)
+        self._last_step.assign(max(1, steps))
         for index, layer in enumerate(self._dense):
             inputs, units = layer.kernel.shape
             limit = (6 / (inputs + units)) ** 0.5  # Glorot's.
             weights = random.uniform(-limit, limit, (inputs, units))
             if index < len(restored):
-                layer.set_weights([restored[index].weights, restored[index].bias])
+                weights[: len(restored[index].weights)] = restored[index].weights
+                layer.set_weights([weights, restored[index].bias])
             elif layer is self._dense[-1]:
                 layer.set_weights([weights, output_bias])
             else:
@@ -62,9 +61,8 @@ class Learner:
         """Take a step for each row of `batches`, which indexes the other two, and return the sum of the losses."""
         return float(self._learn(inputs, labels, batches.astype(np.int32)))
 
-    def validate(self, inputs: Any, labels: Any) -> Validation:
-        loss, logits = self._validate(inputs, labels)
-        return Validation(float(loss), logits.numpy())
+    def loss(self, inputs: Any, labels: Any) -> float:
+        return float(self._validate(inputs, labels))
 
     def weights(self) -> list[Array]:
         """Return each layer's weights, then its bias."""
@@ -78,6 +76,16 @@ class Learner:
         for variable, value in zip(self._variables, state, strict=True):
             variable.assign(value)
 
+    def _progress(self) -> Any:
+        return tf.cast(self._optimizer.iterations, tf.float32) / self._last_step
+
+    def _learning_rate(self) -> Any:
+        """Rise from a tenth of the peak in a short warm-up, and then fall to zero along a cosine."""
+        progress = self._progress()
+        rising = 0.1 + 0.9 * progress / _WARM_UP_SHARE
+        falling = (1 + tf.cos(np.pi * tf.maximum(0.0, progress - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE))) / 2
+        return self._peak_rate * tf.minimum(rising, falling)
+
     def _steps(self, inputs: Any, labels: Any, batches: Any) -> Any:
         def step(index: Any, total: Any) -> tuple[Any, Any]:
             return index + 1, total + self._step(tf.gather(inputs, batches[index]), tf.gather(labels, batches[index]))
@@ -86,15 +94,15 @@ class Learner:
 
     def _step(self, inputs: Any, labels: Any) -> Any:
         with tf.GradientTape() as tape:
-            loss, _ = self._outputs(inputs, labels, training=True)
+            loss = self._loss(inputs, labels, training=True)
         weights = self._network.trainable_variables
         self._optimizer.apply(tape.gradient(loss, weights), weights)
         return loss
 
-    def _outputs(self, inputs: Any, labels: Any, training: bool = False) -> tuple[Any, Any]:
+    def _loss(self, inputs: Any, labels: Any, training: bool = False) -> Any:
         step = tf.cast(self._optimizer.iterations, tf.int64)
         # Dropout fades out over the middle third: held to the end, it keeps a network from fitting clean data closely.
-        rate = self._dropout * tf.clip_by_value(2 - 3 * tf.cast(step, tf.float32) / self._last_step, 0, 1)
+        rate = self._dropout * tf.clip_by_value(2 - 3 * self._progress(), 0, 1)
         for depth, layer in enumerate(self._dense[:-1]):
             inputs = layer(inputs)
             if training and self._dropout:
@@ -107,7 +115,7 @@ class Learner:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(labels, tf.int32), logits)
         else:
             losses = tf.square(logits[:, 0] - labels)
-        return tf.reduce_mean(losses), logits
+        return tf.reduce_mean(losses)
 
 
 def _dense_layers(settings: Hyperparameters, frozen: int) -> list[Any]:
@@ -121,14 +129,7 @@ def _dense_layers(settings: Hyperparameters, frozen: int) -> list[Any]:
     return layers
 
 
-def _optimizer(settings: Hyperparameters, steps: int) -> Any:
-    warm_up = int(steps * _WARM_UP_SHARE)
-    schedule = keras.optimizers.schedules.CosineDecay(
-        np.float32(settings.learning_rate / 10),  # The schedule computes in the type of this rate.
-        max(1, steps - warm_up),
-        warmup_target=settings.learning_rate,
-        warmup_steps=warm_up,
-    )
+def _optimizer(settings: Hyperparameters, learning_rate: Callable[[], Any]) -> Any:
     if settings.optimizer == "adamw":
-        return keras.optimizers.AdamW(schedule, weight_decay=settings.weight_decay)
-    return _OPTIMIZERS[settings.optimizer](schedule)
+        return keras.optimizers.AdamW(learning_rate, weight_decay=settings.weight_decay)
+    return _OPTIMIZERS[settings.optimizer](learning_rate)

@@ -2,15 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.loading import load_live
 from denserve_serving.runtime.device import Device
-from denserve_serving.store.layout import KERAS, Store, parse_version
-from denserve_serving.store.manifest import Manifest, Training
+from denserve_serving.store.layout import KERAS, Store, held_out_file, parse_version
+from denserve_serving.store.manifest import Holdout, Manifest, Training
+from denserve_training.data.holdout import has_same_clock, has_same_id
 from denserve_training.data.table import Table, describe_target
 from denserve_training.fitting.hyperparameters import LayerShape
 from denserve_training.network.layers import Dense
+
+
+class SavedNetwork(NamedTuple):
+    keras_file: Path
+    preparation: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,23 @@ class SourceVersion:
     label: str
     manifest: Manifest
     training: Training
-    keras_file: Path
+    folder: Path
+
+    @property
+    def served(self) -> SavedNetwork:
+        return SavedNetwork(self.folder / KERAS, self.training.preparation)
+
+    def blind_to(self, rule: Holdout) -> list[SavedNetwork]:
+        """Return, for each of a rule's folds, a network that has not learned from its held-out rows; or else none."""
+        own = self.training.holdout
+        is_same_split = own.rule == rule.rule and has_same_id(own, rule) and has_same_clock(own, rule)
+        if not is_same_split or (own.time and rule.time and own.time.cutoff > rule.time.cutoff):
+            return []
+        networks = [
+            SavedNetwork(self.folder / held_out_file(fold, KERAS), network.preparation)
+            for fold, network in enumerate(self.training.held_out_networks)
+        ]
+        return networks or [self.served]
 
 
 def find_source(store: Store, reference: str, option: str = "--init-from") -> SourceVersion:
@@ -36,7 +59,7 @@ def find_source(store: Store, reference: str, option: str = "--init-from") -> So
     manifest = store.manifest(name, version)
     if manifest is None or manifest.training is None:
         raise InputError(f"{name} version {version} was not trained by denserve, so {option} cannot use it")
-    return SourceVersion(f"{name}:{version}", manifest, manifest.training, store.folder(name, version) / KERAS)
+    return SourceVersion(f"{name}:{version}", manifest, manifest.training, store.folder(name, version))
 
 
 def check_table_fits(table: Table, source: SourceVersion) -> None:

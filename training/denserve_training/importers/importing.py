@@ -24,7 +24,8 @@ from denserve_training.importers.keras_layers import KerasNetwork
 from denserve_training.importers.weights_file import read_weights
 from denserve_training.network.export import check_export, export_layers, record_samples
 from denserve_training.network.layers import Scale
-from denserve_training.release.evaluation_set import EvaluationData
+from denserve_training.release.evaluation_set import EvaluationData, TestTable
+from denserve_training.release.judging import judge
 from denserve_training.release.manifests import build_manifest
 from denserve_training.release.publishing import Published, Rollout, publish
 from denserve_training.tables.options import FileOptions
@@ -72,14 +73,15 @@ def publish_import(
     missing: list[str] | None,
 ) -> PublishedImport:
     """Import a file, and put it through the gate. Without a `test` table, only a first version goes live."""
-    evaluation = None
+    gate = None
     if test is not None:
         if target is None:
             where = describe_source(test)
             raise InputError(f"--test needs labelled rows: name the column of labels in {where} with --target")
-        evaluation = EvaluationData(test=test, options=file_options, target=target, missing=missing or [])
+        evaluation = EvaluationData(test=TestTable(test, file_options, target, missing or []))
+        gate = partial(judge, store, evaluation, rollout.is_trial)
     model, graph = import_model(path, check_name(name), options)
-    published = publish(store, model, {GRAPH: graph}, evaluation, rollout)
+    published = publish(store, model, {GRAPH: graph}, gate, rollout)
     return PublishedImport(Model(name, published.version, model.manifest, model.session), published)
 
 

@@ -3,6 +3,7 @@
 It exists only as ONNX nodes. They begin the exported graph, and training runs the same nodes to feed Keras.
 """
 
+from collections.abc import Collection
 from itertools import pairwise
 
 import numpy as np
@@ -112,11 +113,16 @@ class Preprocessor:
 
 
 def fit_preprocessing(
-    rows: Array, features: list[Feature], plain: bool, absolute_time: bool, target: Array | None = None
+    rows: Array,
+    features: list[Feature],
+    plain: bool,
+    absolute_time: bool,
+    target: Array | None = None,
+    unused: Collection[int] = (),
 ) -> Preprocessing:
     """Learn the preprocessing from training rows, and the scaling of a regression's `target`.
 
-    `plain` leaves each number as one scaled input, for a spec that lists its own layers.
+    `plain` leaves each number as one scaled input, for a spec that lists its layers. `unused` features have no effect.
     """
     dates = calendar.date_columns(features)
     parts = calendar.with_calendar(rows[:, dates], list(range(len(dates))))[:, len(dates) :]
@@ -127,11 +133,13 @@ def fit_preprocessing(
         result.clip = _CLIP_DEVIATIONS
     if target is not None:
         result.target_centre = float(target.mean())
-        result.target_scale = float(target.std())
+        result.target_scale = float(target.std()) or 1.0
     # Low pieces leave a small table to the smooth inputs first, and tall ones let a large table show its steps.
     result.ramp_height = min(0.5, max(0.1, len(rows) / 50_000))
     for column, (kind, values) in enumerate(zip(kinds, [*rows.T, *parts.T], strict=True)):
         present = values[~np.isnan(values)]
+        if column in unused:
+            present = present[:0]
         if column < len(features) and 0 < len(present) < len(values):
             result.gaps.append(column)
         if kind == "category":

@@ -1,88 +1,122 @@
-"""Decides whether a version may take traffic. Pure functions of figures: `judging` gathers them."""
+"""Checks a version's losses, decisions and scores. Pure functions of figures: `judging` gathers them."""
 
-from dataclasses import dataclass, field
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from denserve_serving.errors import plural, show
 from denserve_serving.runtime.session import Array
-from denserve_serving.store.manifest import Feature, Manifest, Scores, Task
-from denserve_training.evaluation.scores import clearly_lower, loss_name, standard_error
+from denserve_serving.store.manifest import Estimate, Label, Scores, Task, Training
+from denserve_training.evaluation.intervals import is_clearly_positive, mean_of, skill_of
+from denserve_training.evaluation.scores import loss_name
+from denserve_training.release.verdict import Check
 
 MIN_ROWS = 30
+MIN_CLUSTERS = 8
 # A version is worse when it loses by more than this many standard errors, beyond what another seed could cost.
 _STANDARD_ERRORS = 2
 _SEED_SHARE = 0.02
 _SEED_BASELINE_SHARE = 0.005
-# Data looks broken when a feature's scale, median or share of missing values moves by this much.
-_SCALE_JUMP = 5
-_ROUGH_SCALE_JUMP = 20
-_SHIFT_SPREADS = 10
-_MISSING_JUMP = 0.2
-_MAX_JUMPS_SHOWN = 5
+# A class's recall has ended when it is under this share of what it was.
+_ENDED_SHARE = 1 / 3
+_ENDED_STANDARD_ERRORS = 3
+_ENDED_BY_THRESHOLD_STANDARD_ERRORS = 1.5  # No luck is in a number that a person gave.
 _LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    passed: bool
-    reason: str
-    figures: dict[str, float] = field(default_factory=dict)
+class Losses(NamedTuple):
+    """A version's loss on each of some rows, beside the baseline's. Rows of one cluster are not independent."""
 
-
-@dataclass(frozen=True)
-class Verdict:
-    checks: list[Check]
-    best: int | None = None  # The version with the lowest loss, where losses were compared.
+    own: Array
+    baseline: Array
+    clusters: Array
 
     @property
-    def passed(self) -> bool:
-        return all(check.passed for check in self.checks)
+    def skill(self) -> Estimate:
+        return skill_of(self.own, self.baseline, self.clusters)
 
-    @property
-    def reason(self) -> str:
-        shown = [check for check in self.checks if not check.passed] or self.checks[:1]
-        return "; ".join(check.reason for check in shown)
+    def describe(self, task: Task) -> str:
+        return f"{loss_name(task)} {self.own.mean():.4g} against {self.baseline.mean():.4g}"
 
 
-def against(name: str, champion: str, task: Task, new: Array, old: Array, baseline: Array, groups: Array) -> Check:
-    """Compare per-row losses in pairs. Rows of one group are not independent, so they count as one."""
-    excess = float(np.mean(new - old))
+def promised_skill(training: Training) -> Estimate:
+    """Return the share of the baseline's loss that a version saved on its own held-out rows."""
+    if training.skill is not None:
+        return training.skill
+    value = 0.0
+    if training.baseline.get("log_loss"):
+        value = 1 - training.scores["log_loss"] / training.baseline["log_loss"]
+    elif training.baseline.get("rmse"):
+        value = 1 - (training.scores["rmse"] / training.baseline["rmse"]) ** 2
+    # Format 1 has no standard error. This is about the most that so many rows would give.
+    return Estimate(value=value, error=2 * math.sqrt(abs(value) / max(1, training.held_out_rows)))
+
+
+def against(name: str, champion: str, task: Task, new: Losses, old: Array) -> Check:
+    """Compare two versions' losses, row for row."""
+    excess = mean_of(new.own - old, new.clusters)
     old_loss = float(old.mean())
-    baseline_loss = float(baseline.mean())
-    sums = np.bincount(np.unique(groups, return_inverse=True)[1], new - old - excess)
+    baseline_loss = float(new.baseline.mean())
     noise = _SEED_BASELINE_SHARE * baseline_loss
     if task == "regression":  # A near-perfect fit must not be allowed to get many times worse.
         noise = min(noise, old_loss / 2 + 1e-4 * baseline_loss)
-    allowed = _STANDARD_ERRORS * standard_error(sums) * len(sums) / len(new) + _SEED_SHARE * old_loss + noise
-    figures = {"loss": float(new.mean()), "other_loss": old_loss, "allowed": allowed, "rows": len(new)}
-    passed = excess <= allowed
+    allowed = _STANDARD_ERRORS * excess.error + _SEED_SHARE * old_loss + noise
+    figures = {"loss": float(new.own.mean()), "other_loss": old_loss, "allowed": allowed, "rows": len(old)}
+    passed = excess.value <= allowed
     return Check(
         name,
         passed,
-        f"it is {'no worse' if passed else 'worse'} than {champion}: {loss_name(task)} {new.mean():.4g} against "
-        f"{old_loss:.4g} on {plural(len(new), 'row')}, where {allowed:.2g} more is allowed for luck and seed",
+        f"it is {'no worse' if passed else 'worse'} than {champion}: {loss_name(task)} {new.own.mean():.4g} against "
+        f"{old_loss:.4g} on {plural(len(old), 'row')}, where {allowed:.2g} more is allowed for luck and seed",
         figures,
     )
 
 
-def beats_baseline(task: Task, new: Array, baseline: Array) -> Check:
-    passed = clearly_lower(new, baseline)
-    verb = "beats" if passed else "fails to beat"
-    text = f"it {verb} the trivial baseline: {loss_name(task)} {new.mean():.4g} against {baseline.mean():.4g}"
-    return Check("baseline", passed, text, {"loss": float(new.mean()), "baseline": float(baseline.mean())})
+def beats_baseline(task: Task, losses: Losses) -> Check:
+    """Demand that a version beat the baseline by more than luck could."""
+    if is_clearly_positive(losses.skill):
+        return _baseline_check(task, losses, True, "beats")
+    return _baseline_check(task, losses, False, "fails to beat")
 
 
-def live_still_fits(live: Manifest, losses: Array, baseline: Array) -> list[Check]:
-    """Object if the live version no longer beats the baseline. One that never did says nothing about the data."""
-    if losses.mean() < baseline.mean() or not (live.training and live.training.beats_baseline):
-        return []
-    text = (
-        f"the data looks broken: the live version no longer beats the baseline on it, with {loss_name(live.task)} "
-        f"{losses.mean():.4g} against {baseline.mean():.4g}"
-    )
-    return [Check("data", False, text, {"live_loss": float(losses.mean()), "baseline": float(baseline.mean())})]
+def not_worse_than_baseline(task: Task, losses: Losses) -> Check:
+    """Object only to a version that is clearly worse than the baseline. Few rows may be unable to show more."""
+    skill = losses.skill
+    if is_clearly_positive(skill):
+        return _baseline_check(task, losses, True, "beats")
+    if skill.value + _STANDARD_ERRORS * skill.error < -_SEED_SHARE:
+        return _baseline_check(task, losses, False, "is clearly worse than")
+    return _baseline_check(task, losses, True, "is neither clearly better nor clearly worse than")
+
+
+def _baseline_check(task: Task, losses: Losses, passed: bool, verb: str) -> Check:
+    figures = {"loss": float(losses.own.mean()), "baseline": float(losses.baseline.mean())}
+    return Check("baseline", passed, f"it {verb} the trivial baseline: {losses.describe(task)}", figures)
+
+
+def keeps_recall(classes: list[Label], old: Array, new: Array, new_threshold: float | None) -> list[Check]:
+    """Object where a class that used to be found hardly ever is now.
+
+    `old` and `new` count the same rows, label by prediction. `new_threshold` is a number that was not in use before.
+    """
+    limit = _ENDED_STANDARD_ERRORS if new_threshold is None else _ENDED_BY_THRESHOLD_STANDARD_ERRORS
+    for label, rows, before, after in zip(classes, old.sum(axis=1), old.diagonal(), new.diagonal(), strict=True):
+        if after >= _ENDED_SHARE * before:
+            continue
+        error = math.sqrt((before + after) * (1 - (before + after) / (2 * rows)))
+        if before - after > limit * error:
+            text = f"it ends the recall of {show(label)}: {after / rows:.3g} against {before / rows:.3g} before"
+            if new_threshold is not None:
+                text += f", at a threshold of {new_threshold:g}. If that is meant, state a goal, such as top=1%"
+            figures = {"recall": after / rows, "other_recall": before / rows, "rows": rows}
+            return [Check("decisions", False, text, {name: float(value) for name, value in figures.items()})]
+    return []
+
+
+def count_decisions(labels: Array, picks: Array, classes: int) -> Array:
+    """Count rows, label by prediction."""
+    return np.bincount(labels.astype(np.int64) * classes + picks, minlength=classes**2).reshape(classes, classes)
 
 
 def floors(wanted: Scores, scores: Scores) -> list[Check]:
@@ -96,39 +130,3 @@ def _floor(name: str, limit: float, score: float | None) -> Check:
         return Check("floor", False, f"{name} is undefined, and {demand}", {"floor": limit})
     passed = score <= limit if is_ceiling else score >= limit
     return Check("floor", passed, f"{name} is {score:.4g}, and {demand}", {"floor": limit, name: score})
-
-
-def data_changes(old: Manifest, new: Manifest) -> list[Check]:
-    """Object to training data that differs so much from the live version's that it looks broken."""
-    if old.training is None or new.training is None:
-        return []
-    jumps = [_jump(before, after) for before, after in zip(old.features, new.features, strict=True)]
-    found = [text for text in jumps if text is not None][:_MAX_JUMPS_SHOWN]
-    if new.training.rows < old.training.rows / 2:
-        found.append(f"it has {new.training.rows:,} rows, under half of the live version's {old.training.rows:,}")
-    return [Check("data", False, f"the data looks broken: {text}") for text in found]
-
-
-def _jump(old: Feature, new: Feature) -> str | None:
-    before = old.summary
-    after = new.summary
-    name = show(new.name)
-    if before is None or after is None:
-        return None
-    if after.missing - before.missing > _MISSING_JUMP:
-        return f"the share of missing values in {name} went from {before.missing:.0%} to {after.missing:.0%}"
-    if new.kind != "number" or not before.deviation:
-        return None
-    if before.spread and after.spread:
-        if abs(after.typical - before.typical) > _SHIFT_SPREADS * before.spread:
-            return f"the median of {name} went from {before.typical:.4g} to {after.typical:.4g}"
-        return _scale_jump(name, before.spread, after.spread, _SCALE_JUMP)
-    if before.spread or after.deviation:
-        return _scale_jump(name, before.deviation, after.deviation, _ROUGH_SCALE_JUMP)
-    return None
-
-
-def _scale_jump(name: str, before: float, after: float, factor: float) -> str | None:
-    if before / factor < after < before * factor:
-        return None
-    return f"the scale of {name} went from {before:.4g} to {after:.4g}"

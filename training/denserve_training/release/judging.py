@@ -1,163 +1,236 @@
-"""Runs a new version and the champions on the same rows, through the serving code, and asks the gate.
+"""Gathers what the gate needs, through the serving code, and puts its checks together into a verdict."""
 
-A champion is a version that the new one must not be worse than: the live one, and the best of those before it.
-"""
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from denserve_serving.errors import DenserveError, InputError, plural, show_all
+from denserve_serving.errors import InputError, LoadError, plural, show_all
 from denserve_serving.inference.model import Model
-from denserve_serving.runtime.session import Array
 from denserve_serving.store.compatibility import changes
 from denserve_serving.store.deployment import Deployment
 from denserve_serving.store.layout import Store
-from denserve_serving.store.manifest import Scores
-from denserve_training.evaluation.scores import baseline_values, prior_of, row_losses
-from denserve_training.release import gate
-from denserve_training.release.evaluation_set import EvaluationData, EvaluationSet
-from denserve_training.release.gate import Check, Verdict
+from denserve_serving.store.manifest import Manifest
+from denserve_training.data.holdout import has_same_clock, has_same_id
+from denserve_training.evaluation.held_out import Answers, unseen_answers
+from denserve_training.evaluation.threshold import pick_threshold
+from denserve_training.release import feature_checks, gate
+from denserve_training.release.comparison import Comparison
+from denserve_training.release.evaluation_set import EvaluationData, EvaluationSet, TrainingRows, open_set
+from denserve_training.release.feature_checks import Records
+from denserve_training.release.label_checks import Finding, diagnose
 from denserve_training.release.rollouts import first_loadable
+from denserve_training.release.verdict import FIRST, Check, Verdict
 from denserve_training.tables.reader import describe_source
 
 _MAX_CONTENDERS = 10
 _NO_LOSS = "a model that answers with text or several values a row has no loss, so --test cannot score it"
+_HOW_TO_SETTLE = {
+    "changed": "To settle which, give --test FILE with fresh rows whose labels you trust, or try it with --shadow",
+    "share": "If the new share is right, give --test FILE with fresh rows that bear it out",
+}
 
 
-def judge(store: Store, deployment: Deployment, new: Model, evaluation: EvaluationData) -> Verdict:
-    """Decide whether `new` may take traffic. Its `version` is the number that it has, or will have."""
+@dataclass(frozen=True)
+class _DataReview:
+    """What tonight's table looks like beside the live version's."""
+
+    objections: list[Check] = field(default_factory=list)
+    finding: Finding | None = None  # About its labels. A test table, or a trial, may settle it.
+    repaired: list[str] = field(default_factory=list)  # Features that no longer give the label away.
+
+
+def judge(store: Store, evaluation: EvaluationData, is_trial: bool, deployment: Deployment, new: Model) -> Verdict:
+    """Decide whether `new` may take traffic: all of it or, if `is_trial`, a canary's or a shadow's share."""
     if deployment.live is None:
-        return judge_first(new, evaluation)
+        return judge_first(store, evaluation, new)
     live = first_loadable(store, new.name, deployment.candidates)
     if live is None:
         return _refusal("live", f"the live version {deployment.live} does not load, so nothing can be compared")
     if differences := changes(live.manifest, new.manifest):
         return _refusal("callers", f"it changes what callers rely on: {'; '.join(differences)}")
-    checks = gate.data_changes(live.manifest, new.manifest)
-    rows = EvaluationSet(evaluation, new)
-    if not rows.is_fair_to(live):
-        why = "held its rows out by another rule"
-        if live.manifest.training is None:
-            why = "was not trained here"
-        text = f"the live version {why}, so it may have learned from these rows: give new ones with --test FILE"
-        return Verdict([*checks, Check("rows", False, text)])
-    distinct = len(np.unique(rows.groups))
-    has_enough_test_rows = evaluation.test is not None and len(rows.labels) >= gate.MIN_ROWS
-    if distinct < gate.MIN_ROWS and not has_enough_test_rows:
-        text = f"too few rows to judge: {plural(distinct, 'distinct row')} held out, and {gate.MIN_ROWS} are needed"
-        return Verdict([*checks, Check("rows", False, f"{text}. Give more with --test FILE", {"rows": distinct})])
+    if evaluation.test is None and live.manifest.training is None:
+        text = "the live version was not trained here, so it may have learned from these rows"
+        return _refusal("rows", f"{text}: give new ones with --test FILE")
+    rows = open_set(store, evaluation, new)
+    review = _review_data(store, deployment, live, new, evaluation.training)
+    if rows.new is None or _are_too_few(rows, rows.new, evaluation):
+        count = len(rows.new.rows) if rows.new else 0
+        text = f"too few rows to judge: {plural(count, 'row')}{rows.left_out}"
+        text += f", and {gate.MIN_ROWS} distinct ones are needed. Give more with --test FILE"
+        return Verdict([*review.objections, Check("rows", False, text, {"rows": count})])
     try:
-        compared = _compare(store, deployment, new, live, rows, evaluation.floors)
+        return _compare(store, deployment, live, Comparison(rows, new, rows.new), evaluation, review, is_trial)
     except InputError as error:
-        return Verdict([*checks, Check("scores", False, f"the versions cannot both be scored: {error}")])
-    return Verdict([*compared.checks, *checks, *_file_notes(rows)], compared.best)
+        return Verdict([*review.objections, Check("scores", False, f"the versions cannot both be scored: {error}")])
 
 
-def judge_first(new: Model, evaluation: EvaluationData) -> Verdict:
-    """Hold a version that has no champion to its floors: on the test table, or else on its held-out rows."""
-    first = Check("first", True, "it is the first live version")
-    if evaluation.test is None:
-        scores = {}
-        if new.manifest.training is not None:
-            scores = new.manifest.training.scores
-        return Verdict([first, *gate.floors(evaluation.floors, scores)], new.version)
+def judge_first(store: Store, evaluation: EvaluationData, new: Model) -> Verdict:
+    """Hold a version that has no champion to the baseline and its floors: on the test table, or on held-out rows."""
+    checks = [FIRST]
+    _require_goal_met(new)
     if any(tensor.name == new.manifest.output and tensor.dtype.kind == "O" for tensor in new.session.outputs):
         raise InputError(_NO_LOSS)
-    rows = EvaluationSet(evaluation, new)
-    left_out = _left_out(rows, new)
-    if not len(rows.labels):
-        raise InputError(f"{describe_source(evaluation.test)} has no labelled rows to score{left_out}")
-    answers = rows.answers(new)
-    _require_loss(new, answers.values)
-    scores = rows.scores(answers)
+    rows = open_set(store, evaluation, new)
+    if rows.new is None:
+        if evaluation.test is not None:
+            raise InputError(f"{describe_source(evaluation.test.source)} has no labelled rows to score{rows.left_out}")
+        return Verdict([*checks, *gate.floors(evaluation.floors, {})], new.version)
+    comparison = Comparison(rows, new, rows.new)
+    _require_loss(comparison)
+    scores = comparison.scores()
     if not np.isfinite(list(scores.values())).all():
         return _refusal("scores", "its score is NaN or infinite")
-    listed = ", ".join(f"{name} {score:.4g}" for name, score in scores.items())
-    text = f"it was scored on {plural(len(rows.labels), 'row')} of the test file{left_out}: {listed}"
-    scored = Check("test", True, text, scores | {"rows": len(rows.labels)})
-    return Verdict([first, scored, *gate.floors(evaluation.floors, scores), *_file_notes(rows)], new.version)
+    if evaluation.test is not None:
+        count = len(rows.new.rows)
+        listed = ", ".join(f"{name} {score:.4g}" for name, score in scores.items())
+        text = f"it was scored on {plural(count, 'row')} of the test file{rows.left_out}: {listed}"
+        checks.append(Check("test", True, text, scores | {"rows": count}))
+    checks.append(gate.not_worse_than_baseline(new.manifest.task, comparison.losses(rows.new)))
+    return Verdict([*checks, *gate.floors(evaluation.floors, scores), *_file_notes(rows)], new.version)
+
+
+def _review_data(
+    store: Store, deployment: Deployment, live: Model, new: Model, training: TrainingRows | None
+) -> _DataReview:
+    if training is None or live.manifest.training is None or new.manifest.training is None:
+        return _DataReview()
+    records = Records(live.manifest, live.manifest.training, new.manifest, new.manifest.training)
+    moved = feature_checks.moved_features(records, training.table, training.data)
+    repaired = feature_checks.repaired_leaks(records, moved, _earlier_manifests(store, deployment, new))
+    broken = feature_checks.broken_data(records, training.table, repaired)
+    answers = None
+    if not repaired:  # The answers of a version that leaned on a leak say nothing about the labels.
+        with suppress(InputError):  # The comparison reports rows that it cannot answer.
+            answers = unseen_answers(store, live, training.table, training.data)
+    finding = diagnose(records, training.data, answers)
+    live_still_fits = finding is None or finding.cause == "share"
+    if leaks := feature_checks.new_leaks(records, moved, live_still_fits):
+        return _DataReview([*leaks, *broken])
+    return _DataReview(broken, finding, [new.manifest.features[index].name for index in repaired])
+
+
+def _compare(
+    store: Store,
+    deployment: Deployment,
+    live: Model,
+    comparison: Comparison,
+    evaluation: EvaluationData,
+    review: _DataReview,
+    is_trial: bool,
+) -> Verdict:
+    new = comparison.new
+    _require_loss(comparison)
+    losses = comparison.losses(comparison.answers)
+    if not np.isfinite([losses.own.mean(), losses.baseline.mean()]).all():
+        return _refusal("scores", "its score is NaN or infinite")
+
+    pairing = comparison.pair_with(live)
+    if pairing is None:
+        text = f"too few rows are fair to both it and the live version {live.version}, {_why_unfair(live, new)}"
+        checks = [Check("rows", True, f"{text}, so it is judged against the baseline and its floors alone")]
+        best = new.version
+    else:
+        checks, best = comparison.against_champions(pairing, _contenders(store, deployment, live, new))
+    if review.repaired:
+        text = f"the live version learned from a leak in {show_all(review.repaired)}, which this data does not have"
+        checks.append(Check("leak", True, text))
+
+    is_tested = evaluation.test is not None
+    finding = review.finding
+    is_tried = is_trial and finding is not None and finding.cause == "changed"
+    if is_tested or pairing is None or review.repaired or _neither_has_skill(live, losses):
+        checks.append(gate.beats_baseline(new.manifest.task, losses))
+    elif not is_tried:  # Held-out rows from after a change cannot show what was learned from them.
+        checks.append(gate.not_worse_than_baseline(new.manifest.task, losses))
+    if finding is not None:
+        is_borne_out = is_tested and all(check.passed for check in checks) and _shares_agree(finding, comparison)
+        checks.insert(0, _settle(finding, is_tested, is_borne_out, is_tried))
+        pairing = None  # With other labels, the live version's recall is no standard.
+
+    checks += comparison.decisions(live, pairing)
+    try:
+        _require_goal_met(new)
+    except InputError as error:
+        checks.append(Check("goal", False, str(error)))
+    checks += gate.floors(evaluation.floors, comparison.scores())
+    return Verdict([*review.objections, *checks, *_file_notes(comparison.rows)], best)
+
+
+def _settle(finding: Finding, is_tested: bool, is_borne_out: bool, is_tried: bool) -> Check:
+    """Turn a finding about the labels into a check. Nothing settles an inversion: a test file may have it too."""
+    if finding.cause == "inverted":
+        return Check("labels", False, finding.text, finding.figures)
+    if is_borne_out:
+        return Check("labels", True, f"{finding.text}. The test file bears the new version out", finding.figures)
+    if is_tested:
+        return Check(
+            "labels", False, f"{finding.text}. The test file does not bear the new version out", finding.figures
+        )
+    if is_tried:
+        return Check("labels", True, f"{finding.text}. It is tried beside the live version", finding.figures)
+    sentences = [finding.text, _HOW_TO_SETTLE.get(finding.cause)]
+    return Check("labels", False, ". ".join(filter(None, sentences)), finding.figures)
+
+
+def _shares_agree(finding: Finding, comparison: Comparison) -> bool:
+    return finding.shift is None or finding.shift.is_borne_out_by(comparison.rows.labels[comparison.answers.rows])
+
+
+def _neither_has_skill(live: Model, losses: gate.Losses) -> bool:
+    training = live.manifest.training
+    return losses.skill.value <= 0 and (training is None or gate.promised_skill(training).value <= 0)
+
+
+def _why_unfair(live: Model, new: Model) -> str:
+    if live.manifest.training is not None and new.manifest.training is not None:
+        before = live.manifest.training.holdout
+        after = new.manifest.training.holdout
+        if not has_same_id(before, after) or not has_same_clock(before, after):
+            return "whose split was another"
+    return "which has no network that held them out"
+
+
+def _are_too_few(rows: EvaluationSet, answers: Answers, evaluation: EvaluationData) -> bool:
+    if len(answers.rows) < gate.MIN_ROWS:
+        return True
+    return evaluation.test is None and len(np.unique(rows.clusters(answers.rows))) < gate.MIN_CLUSTERS
+
+
+def _require_goal_met(model: Model) -> None:
+    training = model.manifest.training
+    if training is not None and training.counts is not None:
+        pick_threshold(training.spec.get("threshold"), training.counts)
+
+
+def _require_loss(comparison: Comparison) -> None:
+    values = comparison.answers.values
+    if comparison.new.manifest.task == "regression" and (values.ndim > 1 or values.dtype.kind == "O"):
+        raise InputError(_NO_LOSS)
 
 
 def _file_notes(rows: EvaluationSet) -> list[Check]:
     return [Check("file", True, f"in the test file: {note.rstrip('.')}") for note in rows.notes]
 
 
-def _left_out(rows: EvaluationSet, new: Model) -> str:
-    """Describe the test table's labelled rows that do not count, as the end of a sentence."""
-    parts = []
-    if rows.unknown_rows:
-        classes = show_all(new.manifest.classes or ())
-        parts.append(f"{plural(rows.unknown_rows, 'row')} whose label is not one of {classes}")
-    if rows.learned_rows:
-        parts.append(f"{plural(rows.learned_rows, 'row')} that it learned from")
-    if not parts:
-        return ""
-    return f", leaving out {' and '.join(parts)}"
+def _contenders(store: Store, deployment: Deployment, live: Model, new: Model) -> list[Model]:
+    """Load the latest versions that were live after the best on record, and that one, if they compare with `new`."""
+    versions = deployment.candidates[:_MAX_CONTENDERS]
+    if deployment.best in deployment.candidates:
+        versions = [*versions[: deployment.candidates.index(deployment.best)], deployment.best]
+    loaded = [first_loadable(store, new.name, [each]) for each in versions if each not in (live.version, new.version)]
+    return [model for model in loaded if model is not None and not changes(model.manifest, new.manifest)]
 
 
-def _compare(
-    store: Store, deployment: Deployment, new: Model, live: Model, rows: EvaluationSet, floors: Scores
-) -> Verdict:
-    task = new.manifest.task
-    answers = rows.answers(new)
-    _require_loss(new, answers.values)
-    new_losses = row_losses(task, answers.values, rows.labels)
-    baseline = _baseline_losses(new, rows.labels)
-    losses = {live.version: rows.losses(live)}
-    if not np.isfinite([new_losses.mean(), baseline.mean()]).all():
-        return _refusal("scores", "its score is NaN or infinite")
-    earlier = [version for version in _contenders(deployment) if version not in (live.version, new.version)]
-    losses |= _earlier_losses(store, earlier, new, rows)
-    best = min(losses, key=lambda version: losses[version].mean())
-
-    def against(name: str, champion: str, version: int) -> Check:
-        return gate.against(name, champion, task, new_losses, losses[version], baseline, rows.groups)
-
-    checks = [against("live", f"the live version {live.version}", live.version)]
-    if best != live.version:
-        checks.append(against("best", f"the best earlier version, {best}", best))
-    checks.append(gate.beats_baseline(task, new_losses, baseline))
-    checks += gate.floors(floors, rows.scores(answers))
-    checks += gate.live_still_fits(live.manifest, losses[live.version], baseline)
-    if new_losses.mean() < losses[best].mean():
-        return Verdict(checks, new.version)
-    return Verdict(checks, best)
-
-
-def _baseline_losses(new: Model, labels: Array) -> Array:
-    manifest = new.manifest
-    if manifest.training is not None:
-        prior = manifest.training.prior
-    else:
-        prior = prior_of(manifest.task, labels, len(manifest.classes or ()))
-    return row_losses(manifest.task, baseline_values(manifest.task, prior, len(labels)), labels)
-
-
-def _earlier_losses(store: Store, versions: list[int], new: Model, rows: EvaluationSet) -> dict[int, Array]:
-    """Return the losses of each of these versions that can be compared with `new`."""
-    losses = {}
-    for version in versions:
-        model = first_loadable(store, new.name, [version])
-        if model is None or changes(model.manifest, new.manifest) or not rows.is_fair_to(model):
-            continue
-        try:
-            losses[version] = rows.losses(model)
-        except DenserveError:  # It cannot answer today's rows, so it is not the best.
-            continue
-    return losses
-
-
-def _require_loss(model: Model, values: Array) -> None:
-    if model.manifest.task == "regression" and (values.ndim > 1 or values.dtype.kind == "O"):
-        raise InputError(_NO_LOSS)
-
-
-def _contenders(deployment: Deployment) -> list[int]:
-    """List the latest versions that were live after the best on record, and that one."""
-    versions = deployment.candidates
-    if deployment.best in versions:
-        since_best = versions[: versions.index(deployment.best)]
-        return [*since_best[:_MAX_CONTENDERS], deployment.best]
-    return versions[:_MAX_CONTENDERS]
+def _earlier_manifests(store: Store, deployment: Deployment, new: Model) -> list[Manifest]:
+    """Read the manifests of the latest versions that were live before the live one, and that compare with `new`."""
+    found = []
+    for version in deployment.candidates[1 : _MAX_CONTENDERS + 1]:
+        with suppress(LoadError):
+            manifest = store.manifest(new.name, version)
+            if manifest is not None and not changes(manifest, new.manifest):
+                found.append(manifest)
+    return found
 
 
 def _refusal(name: str, reason: str) -> Verdict:

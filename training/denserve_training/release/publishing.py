@@ -5,6 +5,7 @@ versions are still those that were judged against. Otherwise another command cam
 So each version is judged against what is live when it is published, and no command waits for a gate.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,10 +14,11 @@ from denserve_serving.store.deployment import Action, Deployment
 from denserve_serving.store.layout import Store
 from denserve_serving.store.snapshot import Snapshot, take_snapshot
 from denserve_serving.store.writer import editing
-from denserve_training.release.evaluation_set import EvaluationData
-from denserve_training.release.gate import Check, Verdict
-from denserve_training.release.judging import judge
 from denserve_training.release.rollouts import current_deployment
+from denserve_training.release.verdict import FIRST, Check, Verdict
+
+# It is given a model's record, and the version with the number that it has, or will have.
+Judge = Callable[[Deployment, Model], Verdict]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Rollout:
 
     action: Literal["live", "held", "canary", "shadow"] = "live"
     percent: float | None = None
+
+    @property
+    def is_trial(self) -> bool:
+        return self.action in ("canary", "shadow")
 
 
 @dataclass(frozen=True)
@@ -48,17 +54,17 @@ class Proposal:
 
 
 def publish(
-    store: Store, model: Model, files: dict[str, bytes] | None, evaluation: EvaluationData | None, rollout: Rollout
+    store: Store, model: Model, files: dict[str, bytes] | None, judge: Judge | None, rollout: Rollout
 ) -> Published:
     """Judge a version, and record where it goes. With no `files`, `model` is in the store already."""
     while True:
-        proposal = propose(store, model, evaluation, rollout, is_new=files is not None)
+        proposal = propose(store, model, judge, rollout, is_new=files is not None)
         if commit(store, proposal, files):
             return proposal.published
 
 
-def propose(store: Store, model: Model, evaluation: EvaluationData | None, rollout: Rollout, is_new: bool) -> Proposal:
-    """Judge a version against the store as it is now. With no `evaluation`, only a first version goes live."""
+def propose(store: Store, model: Model, judge: Judge | None, rollout: Rollout, is_new: bool) -> Proposal:
+    """Judge a version against the store as it is now. With no `judge`, only a first version goes live."""
     # Taken before anything else is read, so that `commit` sees every change that the judging could have seen.
     snapshot = take_snapshot(store, model.name)
     before = current_deployment(store, model.name)
@@ -70,13 +76,18 @@ def propose(store: Store, model: Model, evaluation: EvaluationData | None, rollo
         if settled is not None:
             verdict = Verdict([Check("same", True, f"the same data and spec made version {model.version}")])
             published = Published(model.version, settled, verdict, changed=False, live=before.live)
-            return Proposal(model, published, snapshot, before, before)
+            after = before
+            if before.refusals_in_a_row and settled in ("live", "canary", "shadow"):
+                after = before.with_passed_again(model.version, settled, verdict.reason)
+            return Proposal(model, published, snapshot, before, after)
 
-    if evaluation is None and before.live is not None:
+    if judge is not None:
+        verdict = judge(before, model)
+    elif before.live is None:
+        verdict = Verdict([FIRST], model.version)
+    else:
         verdict = Verdict([Check("rows", True, "it has no scores to compare with the live version's")])
         rollout = Rollout("held")
-    else:
-        verdict = judge(store, before, model, evaluation or EvaluationData())
     state = _state_for(before, verdict, rollout)
     after = _with_state(before, model.version, state, verdict, rollout.percent)
     last = before.last_event(model.version)
@@ -100,9 +111,9 @@ def commit(store: Store, proposal: Proposal, files: dict[str, bytes] | None) -> 
             else:
                 writer.record(model.name, proposal.after)
             writer.add_version(model.name, model.version, model.manifest, files)
-        if published.state == "live" and not model.manifest.example:
+        if published.state == "live" and published.changed and not model.manifest.example:
             writer.record_live(model.name, proposal.after)
-        elif published.changed:
+        elif published.changed or published.state != "held":  # A refusal counts again each night.
             writer.record(model.name, proposal.after)
     return True
 
@@ -126,7 +137,7 @@ def _settled_state(deployment: Deployment, version: int, rollout: Rollout) -> Ac
 def _state_for(deployment: Deployment, verdict: Verdict, rollout: Rollout) -> Action:
     if not verdict.passed:
         return "refused"
-    if deployment.live is None and rollout.action in ("canary", "shadow"):  # It has nothing to run beside.
+    if deployment.live is None and rollout.is_trial:  # It has nothing to run beside.
         return "live"
     return rollout.action
 

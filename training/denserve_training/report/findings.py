@@ -7,8 +7,10 @@ from matplotlib.ticker import MaxNLocator
 
 from denserve_serving.inference.decisions import Decider
 from denserve_serving.runtime.session import Array
-from denserve_serving.store.manifest import Label, Manifest, Scores
-from denserve_training.evaluation.scores import Tally
+from denserve_serving.store.manifest import Label, Manifest, ProbabilityCounts, Scores
+from denserve_training.evaluation.scores import decision_shares, scores_of
+from denserve_training.evaluation.tally import Tally
+from denserve_training.evaluation.threshold import decisions_at
 
 _MAX_CLASSES = 20
 _CURVE_POINTS = 400
@@ -16,6 +18,8 @@ _POOLED_CELLS = 500_000
 _CALIBRATION_BINS = 10
 _RESIDUAL_BINS = 24
 _THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+_LOW_THRESHOLDS = [float(f"{digit}e-{places}") for places in range(2, 7) for digit in (2, 1, 0.5)]
+_ENOUGH_RECALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,8 @@ def confusion(tally: Tally, classes: list[Label]) -> Confusion:
 
 def ranking(tally: Tally) -> Ranking | None:
     """Return the curves of a binary tally, or None unless it has seen both classes."""
-    negatives, positives = tally.ranks[:, tally.ranks.any(axis=0)][:, ::-1].cumsum(axis=1)
+    ranks = tally.ranks
+    negatives, positives = ranks[:, ranks.any(axis=0)][:, ::-1].cumsum(axis=1)
     if not (negatives.any() and positives.any()):
         return None
     false_positive_rate = negatives / negatives[-1]
@@ -77,12 +82,19 @@ def pooled(manifest: Manifest, values: Array, labels: Array) -> Tally:
     classes = values.shape[1]
     count = max(1, _POOLED_CELLS // classes)
     belongs = labels[:count, None] == np.arange(classes)
-    return Tally(_binary(manifest, 0.5)).add(values[:count].ravel(), belongs.ravel())
+    binary = manifest.model_copy(update={"task": "binary", "classes": [0, 1], "threshold": 0.5})
+    return Tally(Decider(binary, bounded=True)).add(values[:count].ravel(), belongs.ravel())
 
 
-def thresholds(manifest: Manifest, own: float, values: Array, labels: Array) -> dict[float, Scores]:
-    tried = sorted({*_THRESHOLDS, own})
-    return {threshold: Tally(_binary(manifest, threshold)).add(values, labels).scores() for threshold in tried}
+def thresholds(counts: ProbabilityCounts, own: float) -> dict[float, Scores]:
+    """Score the usual thresholds, and lower ones as far down as it takes to find nearly every positive."""
+    tried = {*_THRESHOLDS, own}
+    for threshold in _LOW_THRESHOLDS:
+        decisions = decisions_at(counts, min(tried - {own}))
+        if decisions.true_positives >= _ENOUGH_RECALL * decisions.positives:
+            break
+        tried.add(threshold)
+    return {at: scores_of(decision_shares(decisions_at(counts, at).confusion)) for at in sorted(tried)}
 
 
 def calibration(values: Array, labels: Array) -> Calibration:
@@ -111,7 +123,3 @@ def _round_edges(values: Array, min_span: float) -> Array:
     high = float(values.max())
     margin = max(min_span - (high - low), (high - low) / 100) / 2
     return np.asarray(MaxNLocator(_RESIDUAL_BINS, steps=[1, 2, 5, 10]).tick_values(low - margin, high + margin))
-
-
-def _binary(manifest: Manifest, threshold: float) -> Decider:
-    return Decider(manifest.model_copy(update={"task": "binary", "classes": [0, 1], "threshold": threshold}), True)

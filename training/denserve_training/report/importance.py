@@ -27,10 +27,18 @@ class Importance:
     rows: int
 
 
-def measure(model: Model, rows: Array, labels: Array, values: Array, budget_rows: int) -> Importance:
-    """Measure importance, predicting about `budget_rows` rows. `values` are the model's answers for `rows`."""
-    task = model.manifest.task
-    features = model.manifest.features
+class HeldOutRows(NamedTuple):
+    rows: Array
+    labels: Array
+    values: Array
+    networks: Array  # For each row, the index of the network that held it out, and gave its value.
+
+
+def measure(networks: list[Model], held_out: HeldOutRows, budget_rows: int) -> Importance:
+    """Measure importance, predicting about `budget_rows` rows."""
+    task = networks[0].manifest.task
+    features = networks[0].manifest.features
+    rows, labels, values, network_indices = held_out
     chosen = _likeliest(rows, values, max(_MIN_FEATURES, budget_rows // _MIN_ROWS))
     count = min(max(_MIN_ROWS, budget_rows // len(chosen)), _MAX_ROWS, _MAX_SHUFFLES * len(rows))
     random = np.random.default_rng(0)
@@ -41,7 +49,11 @@ def measure(model: Model, rows: Array, labels: Array, values: Array, budget_rows
     for index in chosen:
         shuffled = rows[own]
         shuffled[:, index] = rows[donors, index]
-        after = row_losses(task, model.predict(shuffled).values, labels[own]).mean()
+        answers = values[own]
+        for at in np.unique(network_indices[own]):
+            is_its_own = network_indices[own] == at
+            answers[is_its_own] = networks[at].predict(shuffled[is_its_own]).values
+        after = row_losses(task, answers, labels[own]).mean()
         rises.append(Rise(features[index].name, float(after - before)))
     return Importance(sorted(rises, key=lambda rise: -rise.amount), min(count, len(rows)))
 

@@ -12,10 +12,13 @@ from denserve_serving.errors import plural
 from denserve_serving.inference.model import Model
 from denserve_serving.runtime.session import Array
 from denserve_training.data.dataset import Dataset
-from denserve_training.evaluation.scores import Tally, loss_name
+from denserve_training.evaluation.held_out import Answers
+from denserve_training.evaluation.scores import loss_name
+from denserve_training.evaluation.tally import Tally
+from denserve_training.fitting.candidate import Candidate
 from denserve_training.fitting.fitter import Fit
-from denserve_training.release.gate import Verdict
 from denserve_training.release.publishing import Published
+from denserve_training.release.verdict import Verdict
 from denserve_training.report import charts, findings, importance
 
 # The charts, and then importance, may each predict this much. Work is counted, not timed, so a report is repeatable.
@@ -54,35 +57,37 @@ class TrainingReport:
         return page.encode(errors="replace")
 
 
-def make_report(
-    model: Model, data: Dataset, fit: Fit, columns: list[tuple[str, str]], notes: list[str]
-) -> TrainingReport:
+def make_report(candidate: Candidate, data: Dataset, fit: Fit, columns: list[tuple[str, str]]) -> TrainingReport:
     loss_label = loss_name(data.task)
     if data.task == "regression":
         loss_label += ", scaled"
     loss_chart = charts.losses(fit.histories, loss_label)
     held_out = None
-    if data.held:
-        held_out = _held_out_sections(model, data, _affordable_rows(data, fit))
-    return TrainingReport(model, columns, notes, len(fit.histories), loss_chart, held_out)
+    if candidate.answers is not None:
+        held_out = _held_out_sections(candidate, candidate.answers, data, _affordable_rows(data, fit))
+    return TrainingReport(candidate.model, columns, candidate.notes, len(fit.histories), loss_chart, held_out)
 
 
 def _affordable_rows(data: Dataset, fit: Fit) -> int:
-    weights = sum(layer.weights.size for layer in fit.layers)
+    weights = sum(layer.weights.size for layer in fit.served.layers)
     cells = len(data.features) + len(data.classes or ())
     return min(_MAX_ROWS, _MAX_CELLS // cells, _MAX_PRODUCTS // weights)
 
 
-def _held_out_sections(model: Model, data: Dataset, budget_rows: int) -> dict[str, Any]:
-    count = min(data.held, max(_MIN_ROWS, budget_rows))
-    sample = np.arange(count) * data.held // count
-    rows = data.rows[sample]
-    labels = data.labels[sample]
-    values = model.predict(rows).values
-    sections = {"rows": count, "importance": importance.measure(model, rows, labels, values, budget_rows)}
+def _held_out_sections(candidate: Candidate, answers: Answers, data: Dataset, budget_rows: int) -> dict[str, Any]:
+    model = candidate.model
+    count = min(len(answers.rows), max(_MIN_ROWS, budget_rows))
+    sample = answers.at(answers.rows[np.arange(count) * len(answers.rows) // count])
+    labels = data.labels[sample.rows]
+    values = sample.values
+    networks = np.zeros(count, np.int64)
+    for index, fold in enumerate(data.folds):
+        networks[np.isin(sample.rows, fold.held_out)] = index
+    held_out = importance.HeldOutRows(data.rows[sample.rows], labels, values, networks)
+    sections = {"rows": count, "importance": importance.measure(candidate.held_out_networks, held_out, budget_rows)}
     if data.task != "regression":
         return sections | _classifier_sections(model, values, labels)
-    residuals = findings.residuals(values, labels, float(data.labels[data.learning].std()))
+    residuals = findings.residuals(values, labels, float(data.labels.std()))
     sections["residual_counts"] = charts.residual_counts(residuals)
     sections["residuals_by_prediction"] = charts.residuals_by_prediction(residuals)
     return sections
@@ -104,8 +109,8 @@ def _classifier_sections(model: Model, values: Array, labels: Array) -> dict[str
     if ranking is not None:
         sections["roc"] = charts.roc(ranking)
         sections["precision_recall"] = charts.precision_recall(ranking)
-    if manifest.threshold is not None:
-        sections["thresholds"] = findings.thresholds(manifest, manifest.threshold, values, labels)
+    if manifest.threshold is not None and manifest.training is not None and manifest.training.counts is not None:
+        sections["thresholds"] = findings.thresholds(manifest.training.counts, manifest.threshold)
     return sections
 
 

@@ -1,0 +1,112 @@
+"""Answers a table's rows for a version, each by a network of that version that never learned from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from denserve_serving.errors import LoadError
+from denserve_serving.inference.loading import checksum
+from denserve_serving.inference.model import Model
+from denserve_serving.runtime.session import Array, Session
+from denserve_serving.store.layout import GRAPH, Store, held_out_file
+from denserve_serving.store.manifest import Training
+from denserve_training.data import holdout
+from denserve_training.data.dataset import Dataset, encode_table
+from denserve_training.data.table import Table
+
+
+@dataclass(frozen=True)
+class Answers:
+    rows: Array  # Indices, in order.
+    values: Array
+    graph_picks: Array | None = None
+
+    def at(self, rows: Array) -> "Answers":
+        """Return the answers for some of the rows."""
+        places = np.searchsorted(self.rows, rows)
+        if self.graph_picks is None:
+            return Answers(rows, self.values[places])
+        return Answers(rows, self.values[places], self.graph_picks[places])
+
+    @classmethod
+    def join(cls, parts: list["Answers"]) -> "Answers | None":
+        """Join answers for different rows, or return None if there are none."""
+        if not parts:
+            return None
+        if len(parts) == 1:
+            return parts[0]
+        rows = np.concatenate([part.rows for part in parts])
+        order = np.argsort(rows)
+        return cls(rows[order], np.concatenate([part.values for part in parts])[order])
+
+
+def answer_folds(networks: list[Model], held_out: list[Array], table: Table, data: Dataset) -> Answers | None:
+    """Answer each fold's held-out rows with its own network."""
+    parts = []
+    for network, rows in zip(networks, held_out, strict=True):
+        if len(rows):
+            encoded = encode_table(table, network.manifest.features, data.order[rows])
+            parts.append(Answers(rows, network.predict(encoded).values))
+    return Answers.join(parts)
+
+
+def unseen_answers(store: Store, model: Model, table: Table, data: Dataset) -> Answers | None:
+    """Answer those rows that a version in the store held out, or would have. Return None if none are known."""
+    training = model.manifest.training
+    if training is None:
+        return None
+    if data.rule.time is not None and data.rule.rule == holdout.BY_TIME:
+        known_until = _last_time(model, training, data.rule.time.column)
+        if known_until is not None and known_until <= data.rule.time.cutoff:
+            return answer_folds([model], [data.held_out], table, data)
+    if not data.keys.suffice_for(training.holdout):
+        return None
+    try:
+        networks = _load_networks(store, model, training)
+    except LoadError:
+        return None
+    folds = holdout.split_rows(training.holdout, data.keys)
+    return answer_folds(networks, [fold.held_out for fold in folds], table, data)
+
+
+def is_fair(model: Model, data: Dataset) -> bool:
+    """Say whether a version's `unseen_answers` are as new to it as the held-out rows are to tonight's networks.
+
+    They are not if it learned from the same entities' other rows, or from their neighbours in time.
+    """
+    training = model.manifest.training
+    if training is None:
+        return False
+    rule = data.rule
+    if rule.rule == holdout.BY_ID and not holdout.has_same_id(rule, training.holdout):
+        return False
+    if rule.time is None or holdout.has_same_clock(rule, training.holdout):
+        return True
+    known_until = _last_time(model, training, rule.time.column)
+    return known_until is not None and known_until <= rule.time.cutoff
+
+
+def _last_time(model: Model, training: Training, column: str) -> float | None:
+    """Return the time of the latest row that a version learned from, if it recorded that."""
+    if training.holdout.time is not None and training.holdout.time.column == column:
+        return training.holdout.time.last
+    for feature in model.manifest.features:
+        if feature.name == column and feature.summary is not None:
+            return feature.summary.maximum
+    return None
+
+
+def _load_networks(store: Store, model: Model, training: Training) -> list[Model]:
+    if not training.held_out_networks:
+        return [model]
+    networks = []
+    for fold, record in enumerate(training.held_out_networks):
+        path = store.folder(model.name, model.version) / held_out_file(fold, GRAPH)
+        try:
+            graph = path.read_bytes()
+        except OSError as error:
+            raise LoadError(f"{path} cannot be read: {error.strerror}") from None
+        if checksum(graph) != record.checksum:
+            raise LoadError(f"{path} does not match its checksum")
+        networks.append(Model(model.name, model.version, model.manifest, Session(graph)))
+    return networks

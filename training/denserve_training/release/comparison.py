@@ -1,0 +1,109 @@
+"""Compares a new version with the champions and the baseline, on rows that none of them learned from.
+
+A champion is a version that the new one must not be worse than: the live one, and the best of those before it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from denserve_serving.errors import DenserveError
+from denserve_serving.inference.model import Model
+from denserve_serving.runtime.session import Array
+from denserve_serving.store.manifest import Scores
+from denserve_training.evaluation.held_out import Answers
+from denserve_training.evaluation.scores import baseline_losses, row_losses
+from denserve_training.evaluation.tally import Tally
+from denserve_training.release import gate
+from denserve_training.release.evaluation_set import EvaluationSet
+from denserve_training.release.gate import Losses
+from denserve_training.release.verdict import Check
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """A champion's answers and the new version's, for the rows that are fair to both."""
+
+    champion: Model
+    theirs: Answers
+    ours: Answers
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: EvaluationSet
+    new: Model
+    answers: Answers  # The new version's.
+
+    def losses(self, answers: Answers) -> Losses:
+        task = self.new.manifest.task
+        labels = self.rows.labels[answers.rows]
+        baseline = baseline_losses(task, self.rows.prior, labels)
+        return Losses(row_losses(task, answers.values, labels), baseline, self.rows.clusters(answers.rows))
+
+    def scores(self) -> Scores:
+        answers = self.answers
+        return Tally(self.new.decider).add(answers.values, self.rows.labels[answers.rows], answers.graph_picks).scores()
+
+    def pair_with(self, champion: Model) -> Pairing | None:
+        """Return None if too few rows are fair to both."""
+        theirs = self.rows.answers(champion)
+        if theirs is None:
+            return None
+        common = np.intersect1d(theirs.rows, self.answers.rows, assume_unique=True)
+        if len(common) < gate.MIN_ROWS:
+            return None
+        return Pairing(champion, theirs.at(common), self.answers.at(common))
+
+    def against_champions(self, live: Pairing, earlier: list[Model]) -> tuple[list[Check], int]:
+        """Check the new version against the live one and the best earlier one, and return the best version of all."""
+        pairings = [live]
+        for champion in earlier:
+            try:
+                pairing = self.pair_with(champion)
+            except DenserveError:  # It cannot answer today's rows, so it is not the best.
+                continue
+            if pairing is not None:
+                pairings.append(pairing)
+        best = min(pairings, key=self._lead)
+        checks = [self._against("live", f"the live version {live.champion.version}", live)]
+        if best is not live:
+            checks.append(self._against("best", f"the best earlier version, {best.champion.version}", best))
+        if self._lead(best) > 0:
+            return checks, self.new.version
+        return checks, best.champion.version
+
+    def decisions(self, live: Model, pairing: Pairing | None) -> list[Check]:
+        """Check that no class's recall ends. With no `pairing`, only a change of threshold can be checked."""
+        manifest = self.new.manifest
+        if manifest.classes is None or has_goal(self.new):
+            return []
+        new_threshold = None
+        if manifest.threshold != live.manifest.threshold:
+            new_threshold = manifest.threshold
+        if pairing is not None:
+            ours = pairing.ours
+            before = live.decider.picks(pairing.theirs.values, None, pairing.theirs.graph_picks)
+        elif new_threshold is not None:
+            ours = self.answers
+            before = self.new.decider.picks(ours.values, live.manifest.threshold)
+        else:
+            return []
+        after = self.new.decider.picks(ours.values, None, ours.graph_picks)
+        return gate.keeps_recall(manifest.classes, self._count(ours, before), self._count(ours, after), new_threshold)
+
+    def _count(self, answers: Answers, picks: Array) -> Array:
+        return gate.count_decisions(self.rows.labels[answers.rows], picks, len(self.new.manifest.classes or ()))
+
+    def _against(self, name: str, champion: str, pairing: Pairing) -> Check:
+        old = self.losses(pairing.theirs).own
+        return gate.against(name, champion, self.new.manifest.task, self.losses(pairing.ours), old)
+
+    def _lead(self, pairing: Pairing) -> float:
+        """Return how much lower the new version's loss is. Champions have different rows, so only this compares."""
+        return float(self.losses(pairing.theirs).own.mean() - self.losses(pairing.ours).own.mean())
+
+
+def has_goal(model: Model) -> bool:
+    training = model.manifest.training
+    return training is not None and isinstance(training.spec.get("threshold"), str)
