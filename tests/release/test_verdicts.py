@@ -123,8 +123,9 @@ def test_a_wild_label_is_named_and_changes_nothing(store):
 
 
 def test_the_served_network_learns_the_held_out_rows_and_is_never_judged_on_them(store):
-    table = worlds.churn(0, 200).assign(y=np.random.default_rng(9).integers(2, size=200))
-    memorising = {"layers": [{"units": 256, "activation": "relu"}], "epochs": 2, "learning_rate": 0.02, "batch_size": 4}
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(200, 40))).add_prefix("x").assign(y=random.integers(2, size=200))
+    memorising = {"layers": [{"units": 256, "activation": "relu"}], "epochs": 2, "learning_rate": 0.003, "batch_size": 4}
     night = Deployment(store).run(table, **memorising)
     assert night.model.scores["auc"] < 0.6
     assert night.model.evaluate(table)["auc"] > 0.75
