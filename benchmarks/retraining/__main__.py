@@ -21,6 +21,7 @@ _STEADY = {
     "snapshots": (worlds.snapshots, "auc", "log_loss"),
     "churn": (worlds.churn, "auc", "log_loss"),
     "prices": (worlds.prices, "r2", "rmse"),
+    "claims": (worlds.claims, "mae", "rmse"),
     "daily": (worlds.daily, "r2", "rmse"),
 }
 

@@ -68,6 +68,13 @@ def test_an_entity_is_found_when_it_is_dropped_or_mostly_seen_once():
     assert split(few_return).rule.columns == ["customerID"]
 
 
+def test_an_entity_is_found_when_its_features_are_measured_with_noise():
+    random = RANDOM(0)
+    measures = np.repeat(random.normal(size=(400, 8)), 6, axis=0) + random.normal(0, 0.5, (2400, 8))
+    frame = pd.DataFrame(measures).add_prefix("m").assign(who=np.arange(2400) // 6 + 1000, y=np.arange(2400) // 6 % 2)
+    assert split(frame).rule.columns == ["who"]
+
+
 def test_a_quantity_that_identifies_an_entity_groups_it_and_stays_a_feature():
     data = split(SNAPSHOTS.drop(columns="customerID"))
     assert data.rule.rule == holdout.BY_ID
@@ -194,8 +201,8 @@ def test_one_much_repeated_row_or_id_does_not_swell_the_held_out_share(row):
     assert len(split(guests, id="who").held_out) / len(frame) < 0.15
 
 
-def test_a_small_table_and_a_rare_class_hold_every_row_out_once():
-    for frame in (worlds.small(0), worlds.rare(0)):
+def test_a_small_table_a_rare_class_and_a_heavy_tail_hold_every_row_out_once():
+    for frame in (worlds.small(0), worlds.rare(0), worlds.claims(0)):
         assert split(frame).held_out.tolist() == list(range(len(frame)))
 
 

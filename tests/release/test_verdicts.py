@@ -56,6 +56,12 @@ def test_a_leak_is_refused_and_clean_data_replaces_one_that_was_forced(live, lea
     assert live.run(TONIGHT).state == "live"
 
 
+def test_a_leak_for_a_rare_class_is_refused_though_its_value_is_a_common_one(store):
+    Deployment(store).run(worlds.rare(0), **LINEAR)
+    tonight = worlds.rare(1)
+    assert_refused(Deployment(store).run(tonight.assign(calls=tonight.calls * (1 - tonight.y))), '"calls" has started')
+
+
 def test_clean_data_replaces_a_first_version_that_had_a_leak(store):
     Deployment(store).run(worlds.with_leak(worlds.churn(0)), **LINEAR)
     assert Deployment(store).run(TONIGHT).state == "live"
@@ -125,7 +131,12 @@ def test_a_wild_label_is_named_and_changes_nothing(store):
 def test_the_served_network_learns_the_held_out_rows_and_is_never_judged_on_them(store):
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.normal(size=(200, 40))).add_prefix("x").assign(y=random.integers(2, size=200))
-    memorising = {"layers": [{"units": 256, "activation": "relu"}], "epochs": 2, "learning_rate": 0.003, "batch_size": 4}
+    memorising = {
+        "layers": [{"units": 256, "activation": "relu"}],
+        "epochs": 2,
+        "learning_rate": 0.003,
+        "batch_size": 4,
+    }
     night = Deployment(store).run(table, **memorising)
     assert night.model.scores["auc"] < 0.6
     assert night.model.evaluate(table)["auc"] > 0.75

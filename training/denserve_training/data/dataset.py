@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from denserve_serving.errors import InputError, plural, show
+from denserve_serving.inference import calendar
 from denserve_serving.inference.cells import category_key, normalize_text
 from denserve_serving.inference.dates import PER_SECOND
 from denserve_serving.inference.encoder import Encoder, Warnings
@@ -15,6 +16,7 @@ from denserve_serving.inference.plain_columns import DistinctCells, PlainColumn
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Feature, Holdout, Label, Summary, Task
 from denserve_training.data import holdout, split
+from denserve_training.data.clocks import YEAR_SECONDS
 from denserve_training.data.columns import Reading
 from denserve_training.data.holdout import Fold, RowKeys
 from denserve_training.data.table import Table
@@ -34,7 +36,7 @@ class Dataset:
     """The rows are in the order of their groups' hashes, so the first few are a fair sample of whole groups."""
 
     features: list[Feature]
-    unused: frozenset[int]  # Features that the network must not see.
+    unused: frozenset[int]  # Columns of the graph's input that the network must not see.
     task: Task
     classes: list[Label] | None
     rows: Array
@@ -106,7 +108,7 @@ def make_dataset(table: Table, earlier: Holdout | None = None, fixed: list[Featu
         features = [f.model_copy(update={"summary": _summary(f, rows[:, i])}) for i, f in enumerate(features)]
     return Dataset(
         features=features,
-        unused=frozenset(index for index, reading in enumerate(table.features) if reading.is_unused),
+        unused=_unused_columns(table, features, rule),
         task=target.task,
         classes=target.classes,
         rows=rows,
@@ -151,6 +153,21 @@ def _row_keys(table: Table) -> RowKeys:
     if table.entity is not None:
         ids[normalize_text(table.entity.name)] = holdout.id_hashes(table.entity.ids, features)
     return RowKeys(features, labels, ids, {name: clock.times for name, clock in table.clocks.items()})
+
+
+def _unused_columns(table: Table, features: list[Feature], rule: Holdout) -> frozenset[int]:
+    """Return any id that is a feature and, in a split by time, the month until it has come round again.
+
+    Until then a month says only when a row happened, and the network would learn that period's luck from it.
+    """
+    unused = {index for index, reading in enumerate(table.features) if reading.is_unused}
+    for place, index in enumerate(calendar.date_columns(features)):
+        summary = features[index].summary
+        if rule.time is None or features[index].name != rule.time.column or summary is None:
+            continue
+        if rule.time.cutoff - summary.minimum < YEAR_SECONDS:
+            unused.add(len(features) + place * len(calendar.PARTS) + calendar.PARTS.index("month"))
+    return frozenset(unused)
 
 
 def _require_rows(rows: Array, which: str) -> None:

@@ -21,7 +21,10 @@ _MIN_VALUES = 20
 _MIN_REPEATED_SHARE = 0.05
 _MIN_STEADY_FEATURES = 2
 # A feature is steady where an entity's rows differ by less than this share of what other entities' rows do.
-_STEADY_RATIO = 0.4
+_STEADY_RATIO = 0.6
+# A column with few values is more likely a kind of thing, such as a make of car, and needs a closer match.
+_FEW_VALUES = 100
+_FEW_VALUES_STEADY_RATIO = 0.3
 # A feature that is this much nearer in neighbouring values than in any two rows just follows the column.
 _FOLLOWING_RATIO = 0.5
 _MIN_DIFFERING_PAIRS = 5
@@ -103,7 +106,8 @@ class _Sample:
         anywhere = self._distances(pairs.first, np.arange(len(pairs.first))).mean(axis=0)
         counts = (self._compared != at) & (np.count_nonzero(between, axis=0) >= _MIN_DIFFERING_PAIRS)
         counts &= between.mean(axis=0) >= _FOLLOWING_RATIO * anywhere
-        steady = int(np.count_nonzero(counts & (within < _STEADY_RATIO * between.mean(axis=0))))
+        ratio = _FEW_VALUES_STEADY_RATIO if pairs.values < _FEW_VALUES else _STEADY_RATIO
+        steady = int(np.count_nonzero(counts & (within < ratio * between.mean(axis=0))))
         compared = int(np.count_nonzero(counts))
         if steady < _MIN_STEADY_FEATURES or steady <= compared / 2:
             return None

@@ -5,7 +5,7 @@ import numpy as np
 from denserve_serving.errors import InputError, plural, show
 from denserve_serving.inference.cells import normalize_text
 from denserve_serving.runtime.session import Array
-from denserve_serving.store.manifest import Holdout, TimeSplit
+from denserve_serving.store.manifest import Holdout, Task, TimeSplit
 from denserve_training.data import holdout
 from denserve_training.data.clocks import Clock
 from denserve_training.data.holdout import RowKeys
@@ -21,9 +21,9 @@ _REPEATED_ROW_SHARE = 0.01
 _MIN_REPEATED_ROWS = 20
 _LARGE_ENTITY_SHARE = 0.03
 _LARGE_ENTITY_MEDIANS = 10
-# One fold of a table with fewer groups, or fewer positives, than these says too little, so it is cross-validated.
+# One fold of a table with fewer groups, or fewer telling rows, than these says too little, so it is cross-validated.
 _FEW_GROUPS = 1500
-_FEW_POSITIVES = 200
+_FEW_TELLING_ROWS = 200
 _MAX_CROSS_VALIDATED_ROWS = 10_000
 _VERY_FEW_GROUPS = 100  # Cross-validated, however many rows they have.
 _MIN_LATEST_ROWS = 100
@@ -74,9 +74,9 @@ def choose_holdout(table: Table, keys: RowKeys, rows: Array, clock: Clock | None
     if rule.rule == holdout.BY_TIME:
         return rule
     groups = len(np.unique(holdout.group_hashes(rule, keys)[judged]))
-    labels = table.target.labels[rows][judged]
-    is_rare = table.target.task == "binary" and min(labels.sum(), (1 - labels).sum()) < _FEW_POSITIVES
-    is_small = groups < _FEW_GROUPS or is_rare
+    is_small = (
+        groups < _FEW_GROUPS or _telling_rows(table.target.task, table.target.labels[rows][judged]) < _FEW_TELLING_ROWS
+    )
     if groups >= _VERY_FEW_GROUPS and (not is_small or len(rows) > _MAX_CROSS_VALIDATED_ROWS):
         return rule
     if table.spec.init_from is not None and earlier is not None:  # Each fold needs a network to start from.
@@ -110,6 +110,16 @@ def within_window(clock: Clock, rows: Array, seconds: float) -> Array:
     times = clock.times[rows]
     latest = np.max(times[~np.isnan(times)], initial=-np.inf)
     return np.asarray(rows[times > latest - seconds])
+
+
+def _telling_rows(task: Task, labels: Array) -> float:
+    """Return how many rows a score mostly rests on: those of the rarer class, or of a heavy tail."""
+    if task == "binary":
+        return float(min(labels.sum(), (1 - labels).sum()))
+    squares = (labels - labels.mean()) ** 2
+    if task == "multiclass" or not squares.any():
+        return len(labels)
+    return float(squares.sum() ** 2 / (squares**2).sum())
 
 
 def _window_clock(table: Table, effect: TimeEffect | None) -> Clock:

@@ -122,7 +122,7 @@ def fit_preprocessing(
 ) -> Preprocessing:
     """Learn the preprocessing from training rows, and the scaling of a regression's `target`.
 
-    `plain` leaves each number as one scaled input, for a spec that lists its layers. `unused` features have no effect.
+    `plain` leaves each number as one scaled input, for a spec that lists its layers. `unused` columns have no effect.
     """
     dates = calendar.date_columns(features)
     parts = calendar.with_calendar(rows[:, dates], list(range(len(dates))))[:, len(dates) :]

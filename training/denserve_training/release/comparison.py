@@ -66,9 +66,10 @@ class Comparison:
             if pairing is not None:
                 pairings.append(pairing)
         best = min(pairings, key=self._lead)
-        checks = [self._against("live", f"the live version {live.champion.version}", live)]
+        checks = [self._against("live", f"the live version {live.champion.version}", live, tried=1)]
         if best is not live:
-            checks.append(self._against("best", f"the best earlier version, {best.champion.version}", best))
+            champion = f"the best earlier version, {best.champion.version}"
+            checks.append(self._against("best", champion, best, tried=len(pairings)))
         if self._lead(best) > 0:
             return checks, self.new.version
         return checks, best.champion.version
@@ -95,9 +96,9 @@ class Comparison:
     def _count(self, answers: Answers, picks: Array) -> Array:
         return gate.count_decisions(self.rows.labels[answers.rows], picks, len(self.new.manifest.classes or ()))
 
-    def _against(self, name: str, champion: str, pairing: Pairing) -> Check:
+    def _against(self, name: str, champion: str, pairing: Pairing, tried: int) -> Check:
         old = self.losses(pairing.theirs).own
-        return gate.against(name, champion, self.new.manifest.task, self.losses(pairing.ours), old)
+        return gate.against(name, champion, self.new.manifest.task, self.losses(pairing.ours), old, tried)
 
     def _lead(self, pairing: Pairing) -> float:
         """Return how much lower the new version's loss is. Champions have different rows, so only this compares."""

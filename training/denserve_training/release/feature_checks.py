@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from denserve_serving.errors import show
 from denserve_serving.inference import bins
 from denserve_serving.store.manifest import Feature, Manifest, Training
@@ -22,6 +24,12 @@ _MISSING_JUMP = 0.2
 _MAX_SHOWN = 5
 # A leak starts, or ends, when the share of the target that a column explains alone moves by this much.
 _STRENGTH_JUMP = 0.1
+# A rare class's leak explains little of the variance, unless its value is otherwise rare too. It grows this many times.
+_STRENGTH_FACTOR = 3
+_MIN_STRENGTH = 0.005
+_RARE_SHARE = 0.1
+_MIN_RARE_ROWS = 20
+_COLLAPSED_SHARE = 0.95
 _SKILL_JUMP = 0.03
 _STANDARD_ERRORS = 2
 # A column's values have moved when their stability index is over this, and this many times what chance gives.
@@ -70,7 +78,21 @@ def moved_features(records: Records, table: Table, data: Dataset) -> set[int]:
     return moved
 
 
-def new_leaks(records: Records, moved: Collection[int], live_still_fits: bool) -> list[Check]:
+def collapsed_features(data: Dataset) -> set[int]:
+    """Return the features in which nearly all rows of a rare class have one value. Too few rows move to show that."""
+    if data.task != "binary":
+        return set()
+    is_rare = data.labels == (data.labels.mean() < 0.5)
+    if is_rare.mean() > _RARE_SHARE or is_rare.sum() < _MIN_RARE_ROWS:
+        return set()
+    rows = data.rows[np.flatnonzero(is_rare)[: _SAMPLE_CELLS // len(data.features)]]
+    commonest = [np.unique(values, return_counts=True)[1].max() for values in rows.T]
+    return {index for index, count in enumerate(commonest) if count >= _COLLAPSED_SHARE * len(rows)}
+
+
+def new_leaks(
+    records: Records, moved: Collection[int], collapsed: Collection[int], live_still_fits: bool
+) -> list[Check]:
     """Object to each column that has started to give the label away.
 
     A column also grows stronger when the world changes. Its values then stay as they were, and the live version fails.
@@ -81,9 +103,11 @@ def new_leaks(records: Records, moved: Collection[int], live_still_fits: bool) -
     is_recorded = records.before.strengths is not None
     checks = []
     for index, (then, now) in enumerate(zip(_strengths(records.live), records.after.strengths, strict=True)):
-        if now - then < _STRENGTH_JUMP:
+        if index in collapsed and is_too_good and now > _STRENGTH_FACTOR * max(then, _MIN_STRENGTH):
+            is_leak = True
+        elif now - then < _STRENGTH_JUMP:
             continue
-        if index in moved:
+        elif index in moved:
             is_leak = is_too_good or now > GIVEAWAY_STRENGTH
         else:
             is_leak = is_recorded and live_still_fits and now > GIVEAWAY_STRENGTH

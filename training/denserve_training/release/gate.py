@@ -53,15 +53,15 @@ def promised_skill(training: Training) -> Estimate:
     return Estimate(value=value, error=2 * math.sqrt(abs(value) / max(1, training.held_out_rows)))
 
 
-def against(name: str, champion: str, task: Task, new: Losses, old: Array) -> Check:
-    """Compare two versions' losses, row for row."""
+def against(name: str, champion: str, task: Task, new: Losses, old: Array, tried: int = 1) -> Check:
+    """Compare two versions' losses, row for row. The best of several champions that were `tried` owes more to luck."""
     excess = mean_of(new.own - old, new.clusters)
     old_loss = float(old.mean())
     baseline_loss = float(new.baseline.mean())
     noise = _SEED_BASELINE_SHARE * baseline_loss
     if task == "regression":  # A near-perfect fit must not be allowed to get many times worse.
         noise = min(noise, old_loss / 2 + 1e-4 * baseline_loss)
-    allowed = _STANDARD_ERRORS * excess.error + _SEED_SHARE * old_loss + noise
+    allowed = (_STANDARD_ERRORS + math.log10(tried)) * excess.error + _SEED_SHARE * old_loss + noise
     figures = {"loss": float(new.own.mean()), "other_loss": old_loss, "allowed": allowed, "rows": len(old)}
     passed = excess.value <= allowed
     return Check(

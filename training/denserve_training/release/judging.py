@@ -105,7 +105,8 @@ def _review_data(
             answers = unseen_answers(store, live, training.table, training.data)
     finding = diagnose(records, training.data, answers)
     live_still_fits = finding is None or finding.cause == "share"
-    if leaks := feature_checks.new_leaks(records, moved, live_still_fits):
+    collapsed = feature_checks.collapsed_features(training.data)
+    if leaks := feature_checks.new_leaks(records, moved, collapsed, live_still_fits):
         return _DataReview([*leaks, *broken])
     return _DataReview(broken, finding, [new.manifest.features[index].name for index in repaired])
 

@@ -29,6 +29,8 @@ _FLIPPED_SHARE = 0.7
 # A class's share has shifted when it is under this much of what it was, or what it was is under this much of it.
 _SHARE_RATIO = 0.7
 _LATEST_SHARE_RATIO = 0.6
+_SHARE_STANDARD_ERRORS = 2.3
+_RISE_STANDARD_ERRORS = 0.7
 _MIN_SIGNAL = 0.01
 _MAX_SIGNAL_ROWS = 20_000
 
@@ -119,24 +121,28 @@ def _lost_relation(records: Records, data: Dataset, live: Answers, shift: ShareS
     skill = losses.skill
     promised = promised_skill(records.before)
     new = promised_skill(records.after)
-    is_lost = skill.value < _LOST_SHARE * promised.value
-    is_weakened = max(skill.value, new.value) < _WEAKENED_SHARE * promised.value and shift is None
-    if promised.value <= 0 or not (is_lost or is_weakened) or not _is_clearly_below(skill, promised):
+    is_weakened = max(skill.value, new.value) < _WEAKENED_SHARE * promised.value
+    is_lost = skill.value < _LOST_SHARE * promised.value or is_weakened
+    if shift is not None:  # Labels that come late weaken any model.
+        is_lost = skill.value < 0
+    if promised.value <= 0 or not is_lost or not _is_clearly_below(skill, promised):
         return None
 
     figures = {"live_loss": float(losses.own.mean()), "baseline": float(losses.baseline.mean())}
     fact = f"the live version no longer beats the baseline, with {losses.describe(data.task)}"
-    if not is_lost:
+    if skill.value > 0:
         fact = f"the live version saves {skill.value:.0%} of the baseline's loss, and promised {promised.value:.0%}"
     if shift is not None:
         fact += f", and {shift.text}"
     if is_clearly_positive(new) or _has_signal_lately(data):
         return Finding("changed", f"{fact}. Either the world changed or the export broke", figures, shift)
+    if shift is not None:  # Shuffling keeps the shares.
+        return None
     text = (
         f"{fact}, and the new one fails to beat the trivial baseline too. "
         "The labels look shuffled: see whether the export joins them to the wrong rows"
     )
-    return Finding("shuffled", text, figures, shift)
+    return Finding("shuffled", text, figures)
 
 
 def _has_signal_lately(data: Dataset) -> bool:
@@ -160,7 +166,7 @@ def _share_shift(records: Records, data: Dataset) -> ShareShift | None:
     if data.classes is None:
         return None
     # The more classes are tried, the further luck takes one of them.
-    limit = _STANDARD_ERRORS + math.log10(max(1, len(data.classes) - 1))
+    limit = _SHARE_STANDARD_ERRORS + math.log10(max(1, len(data.classes) - 1))
     rows = _independent_rows(data)
     shift = None
     for label in reversed(range(len(data.classes))):
@@ -189,6 +195,8 @@ def _have_shifted(before: float, after: float, rows_before: float, rows_after: f
     if min(before, after) >= ratio * max(before, after):
         return False
     pooled = (before * rows_before + after * rows_after) / (rows_before + rows_after)
+    if (after > before) == (before < 0.5):  # Late labels make a rare class rarer, so the other way needs more proof.
+        z += _RISE_STANDARD_ERRORS
     return abs(after - before) > z * math.sqrt(pooled * (1 - pooled) * (1 / rows_before + 1 / rows_after))
 
 
