@@ -34,6 +34,7 @@ _GOOD_SHARE = 0.1
 _STUCK_FACTOR = 1.2
 # A whole schedule's mean learning rate is half that of the first epochs of a longer one.
 _REFIT_EPOCHS_FACTOR = 2
+_LUCK_FACTOR = 1.5
 
 
 @dataclass
@@ -159,7 +160,11 @@ class _Fitter:
 
     def _refit_member(self, examples: Examples, stopped: History) -> History:
         settings = self._settings
-        epochs = min(settings.epochs, _REFIT_EPOCHS_FACTOR * stopped.best_epoch)
+        # On few validation rows, an early epoch is often the best by luck, so take the last that is about as good.
+        gain = max(0, examples.baseline_loss - stopped.best_loss)
+        luck = _LUCK_FACTOR * gain / math.sqrt(len(self._plan.held_out[0].rows) / settings.folds)
+        last_good = np.flatnonzero(np.array(stopped.validation_losses) <= stopped.best_loss + luck)[-1] + 1
+        epochs = min(settings.epochs, _REFIT_EPOCHS_FACTOR * int(last_good))
         good_loss = max(_STUCK_FACTOR * stopped.losses[stopped.best_epoch - 1], _GOOD_SHARE * examples.baseline_loss)
         tries = []
         for _ in range(settings.restarts):
