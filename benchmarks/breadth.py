@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import harness
-from benchmarks.quality import command
+from benchmarks.quality.models import command
 from benchmarks.serving import process
 from benchmarks.serving.load import apply_load
 from benchmarks.serving.machine import Cores, choose_cores

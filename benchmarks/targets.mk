@@ -15,6 +15,7 @@ bench: $(VENV)/.dev $(VENV)/mosec/.peer $(VENV)/mlserver/.peer
 .PHONY: bench-quality bench-scale
 
 bench-quality: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt catboost==1.2.10 lightgbm==4.7.0
 	$(BIN)/python -m benchmarks.quality $(TABLES) $(ARGS)
 
 bench-scale: $(VENV)/.dev

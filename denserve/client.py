@@ -53,7 +53,13 @@ class Client:
         self._retry_seconds = retry_seconds
 
     def predict(
-        self, data: Frame, model: str | None = None, *, version: int | None = None, threshold: float | None = None
+        self,
+        data: Frame,
+        model: str | None = None,
+        *,
+        version: int | None = None,
+        threshold: float | None = None,
+        interval: float | None = None,
     ) -> Frame:
         """Return what `Model.predict` would. A large table goes in several requests, all to one version."""
         with worded_errors():
@@ -64,6 +70,8 @@ class Client:
             raise InputError("the table has no rows: send at least one")
         features = self._features(model) if has_durations(table) else []
         fields = {"model": model, "version": version, "threshold": threshold}
+        if interval is not None:  # An older service knows no such field.
+            fields["interval"] = interval
         size = max(1, _CELLS_A_REQUEST // table.num_columns)
         pieces = []
         warnings: dict[str, str] = {}
@@ -147,8 +155,12 @@ def _renumbered(message: str, rows_before: int) -> str:
 
 def _answers(reply: Json) -> pa.Table:
     classes = reply.get("classes")
+    if "intervals" in reply:
+        return answer_table(
+            np.array(reply["predictions"], np.float64), intervals=np.array(reply["intervals"], np.float64)
+        )
     if classes is None:
-        return answer_table(np.array(reply["predictions"]), None, None)
+        return answer_table(np.array(reply["predictions"]))
     indices = {label: index for index, label in enumerate(classes)}
     picks = np.array([indices[label] for label in reply["predictions"]])
     return answer_table(np.array(reply["probabilities"], np.float32), classes, picks)

@@ -61,7 +61,7 @@ def _run(data: Frame, name: str | None, store: Store, inherited: dict[str, Any],
         inherited = source.training.spec
         like = source.manifest
     spec = make_spec(sources.spec, pick(options, Spec), inherited)
-    named = [column for column in (spec.target, spec.id, spec.time, *spec.types) if column is not None]
+    named = [column for column in (spec.target, spec.id, spec.time, spec.weight, *spec.types) if column is not None]
     test = None if rollout.test is None else frames.to_source(rollout.test, named)
     table = frames.to_source(data, named)
 

@@ -19,6 +19,7 @@ from denserve_serving.errors import InputError, show
 from denserve_serving.inference import explanations
 from denserve_serving.inference.loading import load_named
 from denserve_serving.inference.model import Model as LoadedModel
+from denserve_serving.inference.prediction_intervals import check_level, conformal_of
 from denserve_serving.runtime.device import Device
 from denserve_serving.store.layout import REPORT, Store
 from denserve_serving.store.manifest import Label, Task
@@ -74,23 +75,27 @@ class Model:
         self.scores = Scores.held_out(manifest.training)
         self.report: str | None = report.decode() if report else None  # An HTML page.
 
-    def predict(self, data: Frame, *, threshold: float | None = None, **options: Any) -> Frame:
+    def predict(
+        self, data: Frame, *, threshold: float | None = None, interval: float | None = None, **options: Any
+    ) -> Frame:
         """Return the same kind of frame, with its index, holding `prediction` and any probabilities.
 
+        For a regression, `interval=0.9` adds `lower` and `upper`, between which 9 labels in 10 fall.
         For a path, it is an Arrow table that has the file's own columns too.
         """
         with worded_errors():
             if threshold is not None and not (self.task == "binary" and 0 <= threshold <= 1):
                 raise InputError(f"threshold is a number from 0 to 1, for a binary model: got {show(threshold)}")
+            self._check_interval(interval)
             source = self._open(data, options)
             names = [] if source.file.in_memory else source.names
             scorer = Scorer(source, self._loaded)
             pieces = []
             for batch, result in scorer.answers():
-                answers = answers_of(self._loaded, result, threshold)
+                answers = answers_of(self._loaded, result, threshold, interval)
                 pieces.append(with_answers(batch.table, names, answers) if names else answers)
         warn(scorer.summary().warnings)
-        return frames.like(data, pa.concat_tables(pieces or [empty_answers(self._loaded, names)]))
+        return frames.like(data, pa.concat_tables(pieces or [empty_answers(self._loaded, names, interval)]))
 
     def evaluate(self, data: Frame, *, target: str | None = None, **options: Any) -> Scores:
         """Score the model, and the baseline, against a table's labels. `target` names them, if not as in training."""
@@ -126,12 +131,19 @@ class Model:
         return frames.like(data, pa.Table.from_pylist(rows, schema))
 
     def predict_to_file(
-        self, data: Frame, output: str | os.PathLike[str] | None, *, target: str | None = None, **options: Any
+        self,
+        data: Frame,
+        output: str | os.PathLike[str] | None,
+        *,
+        target: str | None = None,
+        interval: float | None = None,
+        **options: Any,
     ) -> Scored:
         """Stream a table and its answers to a file, or with None to standard output, and summarise them."""
         with worded_errors():
+            self._check_interval(interval)
             source = self._open(data, options, target, only_used=False)
-            return score_file(source, self._loaded, None if output is None else Path(output))
+            return score_file(source, self._loaded, None if output is None else Path(output), interval)
 
     def __repr__(self) -> str:
         which = "unpublished" if self.name is None else f"{self.name} version {self.version}"
@@ -144,6 +156,11 @@ class Model:
         page = html.escape(self.report)
         style = "width: 100%; height: 40em; border: 0"
         return f'<iframe sandbox title="Training report" srcdoc="{page}" style="{style}"></iframe>'
+
+    def _check_interval(self, level: float | None) -> None:
+        if level is not None:
+            check_level(level, "the interval")
+            conformal_of(self._loaded, level)
 
     def _open(
         self,
@@ -161,6 +178,8 @@ class Model:
             named.append(target)
         elif with_target and training is not None:
             named.append(training.target)
+        if (with_target or target is not None) and training is not None and "weight" in training.spec:
+            named.append(training.spec["weight"])
         source = frames.to_source(data, named, only_named=only_used and training is not None)
         if not isinstance(source, Path):  # Each row of a frame gets an answer, even one that looks like a total.
             file_options = replace(file_options, totals="keep")

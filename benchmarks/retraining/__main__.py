@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.markdown import print_head, print_row
 from benchmarks.retraining import worlds
 from benchmarks.retraining.nights import Deployment, Night, new_deployment
 from denserve_training.network.process_setup import configure_tensorflow_process
@@ -26,16 +27,6 @@ _STEADY = {
 }
 
 
-def _row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def _head(*names: str) -> None:
-    print()
-    _row(*names)
-    print("|---" * len(names) + "|")
-
-
 def _note_refusal(name: str, night: Night) -> bool:
     if night.state == "refused":
         print(f"{name}: {night.reason}", file=sys.stderr)
@@ -44,7 +35,7 @@ def _note_refusal(name: str, night: Night) -> bool:
 
 def steady(arguments: Namespace) -> None:
     """Retrain each night on a new draw from one world, and score each version on many fresh rows."""
-    _head("World", "Refused", "Score", "Reported, mean", "On fresh rows, mean", "The interval holds it")
+    print_head("World", "Refused", "Score", "Reported, mean", "On fresh rows, mean", "The interval holds it")
     for name in arguments.worlds:
         world, *scores = _STEADY[name]
         refused = 0
@@ -63,12 +54,12 @@ def steady(arguments: Namespace) -> None:
             found = sum(fresh[score] for _, fresh in results) / len(results)
             held = sum(own.intervals[score][0] <= fresh[score] <= own.intervals[score][1] for own, fresh in results)
             count = len(results)
-            _row(name, f"{refused} of {count}", score, f"{reported:.3f}", f"{found:.3f}", f"{held} of {count}")
+            print_row(name, f"{refused} of {count}", score, f"{reported:.3f}", f"{found:.3f}", f"{held} of {count}")
 
 
 def traps(arguments: Namespace) -> None:
     """Train with no option on tables that a random split flatters, and then on that split where it can be asked for."""
-    _head("Table", "Score", "Reported", "Its interval", "On what came next", "With --no-time")
+    print_head("Table", "Score", "Reported", "Its interval", "On what came next", "With --no-time")
     walk = worlds.random_walk(1, 2300)
     sums = pd.DataFrame({"a": worlds.prices(1).usage, "b": worlds.prices(1).rating}).eval("y = a + b")
     wild = sums[:1500].copy()
@@ -91,7 +82,7 @@ def traps(arguments: Namespace) -> None:
                 with new_deployment() as other:
                     at_random = f"{other.run(table, target, no_time=True).model.scores[score]:.3f}"
             interval = "{:.3f} to {:.3f}".format(*model.scores.intervals[score])
-            _row(
+            print_row(
                 name,
                 score,
                 f"{model.scores[score]:.3f}",
@@ -103,7 +94,7 @@ def traps(arguments: Namespace) -> None:
 
 def nights(arguments: Namespace) -> None:
     """Add a day's rows each night."""
-    _head("Table", "Refused")
+    print_head("Table", "Refused")
     tables = [("daily", worlds.daily(1, 3600), "day", "y")]
     if arguments.bike is not None:
         bike = _read_bike(arguments.bike)
@@ -112,14 +103,20 @@ def nights(arguments: Namespace) -> None:
         with new_deployment() as deployment:
             days = sorted(table[clock].unique())[-_NIGHTS - 1 :]
             runs = [deployment.run(table[table[clock] <= day], target) for day in days]
-        _row(name, f"{sum(_note_refusal(name, night) for night in runs[1:])} of {_NIGHTS}")
+        print_row(name, f"{sum(_note_refusal(name, night) for night in runs[1:])} of {_NIGHTS}")
 
 
 def _scenarios(live: Deployment, draw: Callable[[int], pd.DataFrame], seed: int) -> Iterator[tuple[str, bool]]:
     """Yield each scenario, and whether its verdict is right and names its cause."""
 
-    def is_refused(night: Night, cause: str) -> bool:
-        return night.state == "refused" and cause in night.reason
+    def is_right(night: Night, state: str, cause: str = "") -> bool:
+        if night.state != state or cause not in night.reason:
+            print(f"seed {seed}: expected {state} {cause}, got {night.state}: {night.reason}", file=sys.stderr)
+            return False
+        return True
+
+    def is_refused(night: Night, cause: str = "") -> bool:
+        return is_right(night, "refused", cause)
 
     tonight = draw(seed + 1)
     test = draw(seed + 2)
@@ -128,13 +125,13 @@ def _scenarios(live: Deployment, draw: Callable[[int], pd.DataFrame], seed: int)
         leak = store.run(worlds.with_leak(tonight))
         yield "A leak is refused", is_refused(leak, '"charges" has started to give the label away')
         store.force(leak)
-        yield "Clean data goes live, even after that was forced", store.run(tonight).state == "live"
+        yield "Clean data goes live, even after that was forced", is_right(store.run(tonight), "live")
     with live.copied() as store:
         yield "A changed relation is refused", is_refused(store.run(changed), "world changed")
-        yield "With --shadow it is tried", store.run(changed, shadow=True).state == "shadow"
-        yield "With an old --test it is refused", store.run(changed, test=test).state == "refused"
+        yield "With --shadow it is tried", is_right(store.run(changed, shadow=True), "shadow")
+        yield "With an old --test it is refused", is_refused(store.run(changed, test=test))
         borne_out = store.run(changed, test=worlds.changed_churn(seed + 2, len(test)))
-        yield "With a --test that bears it out, it is live", borne_out.state == "live"
+        yield "With a --test that bears it out, it is live", is_right(borne_out, "live")
     for cause, spoil in (("shuffled", worlds.with_shuffled_labels), ("inverted", worlds.with_inverted_labels)):
         with live.copied() as store:
             yield f"Labels that are {cause} are refused", is_refused(store.run(spoil(tonight)), cause)
@@ -144,11 +141,11 @@ def _scenarios(live: Deployment, draw: Callable[[int], pd.DataFrame], seed: int)
         yield "Half the positives are refused", is_refused(store.run(late), "share of positives")
         yield (
             "With a --test that bears that out, live",
-            store.run(late, test=worlds.with_late_labels(test)).state == "live",
+            is_right(store.run(late, test=worlds.with_late_labels(test)), "live"),
         )
     with live.copied() as store:
         yield "--threshold 0.999 is refused", is_refused(store.run(tonight, threshold=0.999), "ends the recall")
-        yield "--threshold top=1% is live", store.run(tonight, threshold="top=1%").state == "live"
+        yield "--threshold top=1% is live", is_right(store.run(tonight, threshold="top=1%"), "live")
 
 
 def verdicts(arguments: Namespace) -> None:
@@ -161,9 +158,9 @@ def verdicts(arguments: Namespace) -> None:
                 live.run(draw(seed))
                 for scenario, is_right in _scenarios(live, draw, seed):
                     right[name][scenario] += is_right
-    _head(f"Right, of {arguments.verdict_seeds} seeds", "2,000 rows", "300 rows")
+    print_head(f"Right, of {arguments.verdict_seeds} seeds", "2,000 rows", "300 rows")
     for scenario in right["churn"]:
-        _row(scenario, right["churn"][scenario], right["small"][scenario])
+        print_row(scenario, right["churn"][scenario], right["small"][scenario])
 
 
 def _read_bike(path: Path) -> pd.DataFrame:

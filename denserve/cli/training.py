@@ -37,7 +37,7 @@ def train_and_report(arguments: Namespace, train: Callable[..., "Model"]) -> int
         outcome = refusal.model.outcome
     assert outcome is not None and outcome.published is not None and outcome.model.manifest.training is not None
     training = outcome.model.manifest.training
-    shown = {"rows", "held_out_rows", "held_out_positives", "scores", "intervals", "baseline", "holdout"}
+    shown = {"rows", "held_out_rows", "held_out_positives", "scores", "intervals", "baseline", "holdout", "loss"}
     value: dict[str, Any] = training.model_dump(include=shown)
     value["columns"] = dict(outcome.columns)
     value["export_difference"] = outcome.export_difference
@@ -45,6 +45,8 @@ def train_and_report(arguments: Namespace, train: Callable[..., "Model"]) -> int
     lines = []
     if training.scores:
         lines = Scores.held_out(training).lines("Held out")
+    if training.loss is not None:
+        lines.append(f"It was fitted with the {training.loss} loss.")
     if (threshold := outcome.model.manifest.threshold) is not None:
         lines.append(f"Decisions are at a threshold of {threshold:g}.")
     lines += [f"Warning: {note}" for note in outcome.notes]

@@ -22,7 +22,7 @@ def table(count, seed):
 
 
 def test_with_no_name_nothing_is_written(tmp_path, monkeypatch):
-    monkeypatch.setattr("denserve_training.fitting.fitter._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("denserve_training.fitting.checkpoint._CHECKPOINT_SECONDS", 0)
     outcome = train(Store(tmp_path / "models"), Job(None, table(600, 0), SPEC), print)
     assert list(tmp_path.iterdir()) == []
     assert outcome.published is None

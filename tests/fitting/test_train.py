@@ -75,7 +75,7 @@ def test_a_spec_sets_the_fit_and_early_stopping_ends_it(store, tmp_path, optimiz
 
 def test_every_activation_exports_as_keras_computes_it():
     from denserve_serving.runtime.session import Session
-    from denserve_training.network.graph_writer import INPUT, GraphWriter
+    from denserve_training.network.graph_writer import INPUT, GraphWriter, Output
     from denserve_training.network.keras_files import to_keras
     from denserve_training.network.layers import Dense
 
@@ -85,7 +85,7 @@ def test_every_activation_exports_as_keras_computes_it():
             Dense(np.eye(4, dtype=np.float32), np.zeros(4, np.float32), activation),
             GraphWriter(4, np.float32),
         )
-        session = Session(graph.finish(graph.layer(INPUT, layer, last=False), "y", 4, np.float32))
+        session = Session(graph.finish([Output(graph.layer(INPUT, layer, last=False), "y", 4, np.float32)]))
         assert session.run(rows)[0] == pytest.approx(to_keras([layer])(rows).numpy(), rel=1e-5, abs=2e-6), activation
 
 

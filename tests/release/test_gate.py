@@ -7,6 +7,7 @@ import pytest
 from support import free_port, run, serving, wait_for, write_bare, write_csv, write_dense
 
 from denserve_serving.store.layout import Store
+from denserve_training.evaluation.losses import Losses
 from denserve_training.release import gate
 
 SPEC = 'layers = [{units = 16, activation = "tanh"}]\nepochs = 20\n'
@@ -141,7 +142,7 @@ def test_copies_of_a_row_are_not_further_evidence():
     random = np.random.default_rng(0)
     old = random.exponential(0.3, 50)
     new, groups = old + random.normal(0, 0.2, 50), np.arange(50)
-    once = gate.against("live", "it", "binary", gate.Losses(new, old * 2, groups), old)
-    copies = gate.Losses(*(np.tile(part, 100) for part in (new, old * 2, groups)))
+    once = gate.against("live", "it", "binary", Losses(new, old * 2, groups), old)
+    copies = Losses(*(np.tile(part, 100) for part in (new, old * 2, groups)))
     copied = gate.against("live", "it", "binary", copies, np.tile(old, 100))
     assert copied.figures["allowed"] == pytest.approx(once.figures["allowed"])

@@ -31,7 +31,7 @@ from denserve_training.tables.source import STANDARD_INPUT
 # These need TensorFlow or matplotlib. A stage imports them, so that a fault in the table is reported without that wait.
 if TYPE_CHECKING:
     from denserve_training.fitting.candidate import Candidate
-    from denserve_training.fitting.fitter import Fit
+    from denserve_training.fitting.fit import Fit
     from denserve_training.report.page import TrainingReport
 
 UNPUBLISHED_NAME = "model"
@@ -132,6 +132,8 @@ def read(store: Store, job: Job) -> Inputs:
     target = table.target
     if table.spec.threshold is not None and target.task != "binary":
         raise InputError(f"a threshold is for a binary target, and this one is {target.task}")
+    if table.spec.loss is not None and target.task != "regression":
+        raise InputError(f"--loss is for a regression, and this target is {target.task}")
     if job.test is not None:  # A fault in it should not wait for the fit.
         TableFile(job.test, job.options, [target.name], table.encoding).require(target.name, "the target")
     earlier_split = None

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from denserve_serving.errors import InputError, first_problem
-from denserve_serving.store.manifest import Task
+from denserve_serving.store.manifest import RegressionLoss, Task
 from denserve_training.evaluation.goals import GOALS, read_goal
 from denserve_training.network.layers import Activation
 from denserve_training.options import MissingWords, Name, Names, Option, TimeZone
@@ -64,6 +64,7 @@ class Spec(_Strict):
     task: Annotated[Task | None, Option("default: by the target")] = None
     positive: Annotated[Name | None, Option("the class whose probability a binary model gives", "CLASS")] = None
     id: Annotated[Name | None, Option("rows with one id are held out together", "COLUMN")] = None
+    weight: Annotated[Name | None, Option("how much each row counts, in the fit and the scores", "COLUMN")] = None
     time: Annotated[Name | None, Option("judge on the latest rows by this column", "COLUMN")] = None
     no_time: Annotated[bool, Option("hold rows out at random, even if time matters")] = False
     window: Annotated[Window, Option("learn from the latest rows only: 90d, 12w, 2y; or all", "SPAN")] = None
@@ -76,6 +77,9 @@ class Spec(_Strict):
     timezone: TimeZone = None
 
     layers: list[LayerSpec] | None = Field(None, max_length=100)
+    loss: Annotated[
+        Annotated[RegressionLoss, ANY_CASE] | None, Option("for regression; default: by the target", group=_FITTING)
+    ] = None
     dropout: float | None = Field(None, ge=0, lt=1)
     optimizer: Annotated[Literal["adamw", "adam", "sgd", "rmsprop"], ANY_CASE] = "adamw"
     learning_rate: float | None = Field(None, gt=0)

@@ -82,7 +82,7 @@ async def open_metadata(request: Request, service: RunningService) -> Json:
         "versions": [str(version) for version in entry.versions if version not in refused],
         "platform": "onnx_onnxv1",
         "inputs": [describe(tensor) for tensor in model.signature.inputs],
-        "outputs": [describe(tensor) for tensor in model.session.outputs],
+        "outputs": [describe(tensor) for tensor in model.outputs],
     }
 
 

@@ -14,6 +14,9 @@ class PredictRequest(BaseModel):
     model: str | None = Field(None, description="The default is the store's default model.")
     version: int | None = Field(None, description="The default is the live version.")
     threshold: float | None = Field(None, ge=0, le=1, description="Binary models only. The default is the version's.")
+    interval: float | None = Field(
+        None, gt=0, lt=1, description="Regression only: how often each interval should hold."
+    )
 
 
 class PredictReply(BaseModel):
@@ -25,6 +28,7 @@ class PredictReply(BaseModel):
     )
     classes: list[Label] | None = None
     threshold: float | None = None
+    intervals: list[tuple[float, float]] | None = Field(None, description="Each row's low and high, if asked for.")
     warnings: list[str] | None = Field(None, description="Values unlike any in training. Rows count from 1.")
 
 

@@ -52,12 +52,18 @@ class Result:
     aligned: bool = True  # Whether every output has a line a row. If not, the result cannot be shared out.
     gpu_rows: int = 0  # How many of the rows ran on the GPU: all or none, unless passes were joined.
     graph_picks: Array | None = None  # Each row's index into the classes, where the graph's own label decides.
+    noise: Array | None = None  # How far off each answer tends to be, where the graph says.
     texts: list[bytes] | None = None  # For a codec that writes all of a pass's rows at once.
 
     def graph_picks_at(self, rows: slice | Array) -> Array | None:
         if self.graph_picks is None:
             return None
         return self.graph_picks[rows]
+
+    def noise_at(self, rows: slice) -> Array | None:
+        if self.noise is None:
+            return None
+        return self.noise[rows]
 
     def whole(self) -> "Result":
         """Return itself, or raise unless it has an answer for each row."""
@@ -78,6 +84,7 @@ class Result:
             suspect,
             gpu_rows=gpu_rows,
             graph_picks=self.graph_picks_at(cut),
+            noise=self.noise_at(cut),
         )
 
     @classmethod
@@ -90,6 +97,7 @@ class Result:
                 suspect[start : start + len(part.rows)] = part.suspect
             start += len(part.rows)
         graph_picks = [part.graph_picks for part in parts if part.graph_picks is not None]
+        noise = [part.noise for part in parts if part.noise is not None]
         return cls(
             rows,
             [np.concatenate(pieces) for pieces in zip(*(part.outputs for part in parts), strict=True)],
@@ -98,6 +106,7 @@ class Result:
             suspect if suspect.any() else None,
             gpu_rows=sum(part.gpu_rows for part in parts),
             graph_picks=np.concatenate(graph_picks) if graph_picks else None,
+            noise=np.concatenate(noise) if noise else None,
         )
 
 
@@ -117,7 +126,7 @@ class Model:
         names = [tensor.name for tensor in session.outputs]
         if session.width != len(manifest.features) + len(self._dates) * len(calendar.PARTS):
             raise LoadError(f"the graph takes {session.width} values a row, which does not fit its manifest")
-        for output in (manifest.output, manifest.label_output):
+        for output in (manifest.output, manifest.label_output, manifest.noise_output):
             if output is not None and output not in names:
                 raise LoadError(f"the graph has no output {show(output)}, which its manifest names")
         self.encoder = Encoder.for_model(manifest, session)
@@ -131,6 +140,11 @@ class Model:
         self._label_place: int | None = None
         if manifest.label_output is not None:
             self._label_place = names.index(manifest.label_output)
+        self._noise_place: int | None = None
+        if manifest.noise_output is not None:
+            self._noise_place = names.index(manifest.noise_output)
+        # What other servers' protocols show. Their clients expect the same outputs of every version.
+        self.outputs = [tensor for tensor in session.outputs if tensor.name != manifest.noise_output]
 
     def placed(self, placement: Placement) -> "Model":
         """Return a copy whose passes run where `placement` says."""
@@ -166,7 +180,10 @@ class Model:
             not_finite = np.asarray(~finite.reshape(count, -1).all(axis=1))
             suspect = not_finite if suspect is None else suspect | not_finite
         predictions = self.decider.predictions(values, None, graph_picks)
-        return Result(rows, outputs, values, predictions, suspect, aligned, gpu_rows, graph_picks)
+        noise = None
+        if self._noise_place is not None:
+            noise = outputs[self._noise_place][:, 0]
+        return Result(rows, outputs, values, predictions, suspect, aligned, gpu_rows, graph_picks, noise)
 
     def _forward(self, rows: Array) -> tuple[list[Array], int]:
         """Return the graph's outputs, and how many rows ran on the GPU."""

@@ -57,7 +57,9 @@ def difference(reference: Model, other: Model) -> float:
         distances.append(_distance(expected.values, found.values, is_probability))
         if count == len(sample):
             for tensor, ours, theirs in zip(reference.session.outputs, expected.outputs, found.outputs, strict=True):
-                if tensor.name != reference.manifest.output:
+                if tensor.name == reference.manifest.noise_output:  # It can be nearly the same for every row.
+                    distances.append(_distance(np.log(ours), np.log(theirs), is_probability=True))
+                elif tensor.name != reference.manifest.output:
                     distances.append(_distance(ours, theirs))
     return max(distances)
 

@@ -1,7 +1,7 @@
 """The codec of POST /predict: bytes to rows, and answers to bytes."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -9,6 +9,7 @@ import orjson
 from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.encoder import Warnings
 from denserve_serving.inference.model import Model, Result
+from denserve_serving.inference.prediction_intervals import check_level, conformal_of, intervals_around
 from denserve_serving.protocols.json_body import (
     MARKER,
     Fields,
@@ -22,7 +23,7 @@ from denserve_serving.protocols.replies import JSON, Reply, RequestHeaders, dump
 from denserve_serving.runtime.session import Array
 from denserve_serving.settings import Settings
 
-FIELDS = ("instances", "model", "version", "threshold")
+FIELDS = ("instances", "model", "version", "threshold", "interval")
 MAX_WARNINGS = 10
 _BULK = ("instances",)
 _ONE_ROW_BYTES = 1 << 15
@@ -34,13 +35,21 @@ _PLACEHOLDER = orjson.Fragment(b"[\0]")
 _FIELDS = frozenset(FIELDS)
 
 
+class _Choices(NamedTuple):
+    model: str | None
+    version: int | None
+    threshold: float | None
+    interval: float | None
+
+
 class PredictCodec:
     """Reads one request to /predict, and writes its reply."""
 
-    __slots__ = ("_body", "_instances", "model", "threshold", "version", "warnings")
+    __slots__ = ("_body", "_instances", "interval", "model", "threshold", "version", "warnings")
     model: str | None
     version: int | str | None
     threshold: float | None
+    interval: float | None
 
     def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None:
         self._body = body
@@ -51,11 +60,11 @@ class PredictCodec:
             row, _, after = rest.rpartition(b"]]")
             choices = _BRACKET not in row and len(body) - len(row) < _FRAME_BYTES and _choices_round(before, after)
             if choices and (numbers := flat_numbers(b"[%b]" % row)) is not None:
-                self.model, self.version, self.threshold = choices
+                self.model, self.version, self.threshold, self.interval = choices
                 self._instances: Any = numbers
                 return
         fields = read_object(body, _BULK, read_rows, settings.max_rows)
-        self.model, self.version, self.threshold = _choices(fields)
+        self.model, self.version, self.threshold, self.interval = _choices(fields)
         self._instances = instances = fields.get("instances")
         if type(instances) is not np.ndarray:
             if type(instances) is not list:
@@ -72,6 +81,8 @@ class PredictCodec:
             raise InputError(
                 f'"threshold" is for binary models, and {show(model.name)} is {model.decider.task}', "invalid_field"
             )
+        if self.interval is not None:
+            conformal_of(model, self.interval)
         encoder = model.encoder
         instances = self._instances
         if type(instances) is np.ndarray:
@@ -104,7 +115,11 @@ class PredictCodec:
             predictions = result.predictions[start:stop]
         else:
             predictions = model.decider.predictions(values, threshold)
-        return Reply(200, JSON, _write(model, predictions, values, threshold, self.warnings))
+        intervals = None
+        if self.interval is not None:
+            conformal = conformal_of(model, self.interval)
+            intervals = intervals_around(values, result.noise_at(slice(start, stop)), conformal, self.interval)
+        return Reply(200, JSON, _write(model, predictions, values, threshold, self.warnings, intervals))
 
 
 class ExplainCodec(PredictCodec):
@@ -123,8 +138,8 @@ class ExplainCodec(PredictCodec):
         return reply
 
 
-def _choices(fields: Fields) -> tuple[str | None, int | None, float | None]:
-    """Check the fields other than the rows, and return the model, the version and the threshold."""
+def _choices(fields: Fields) -> _Choices:
+    """Check the fields other than the rows, and return them."""
     if not _FIELDS.issuperset(fields):
         unknown = show_all(key for key in fields if key not in _FIELDS)
         raise InputError(f"unknown field {unknown}; the fields are {show_all(FIELDS)}", "unknown_field")
@@ -137,11 +152,14 @@ def _choices(fields: Fields) -> tuple[str | None, int | None, float | None]:
         raise InputError(f'"version" must be a whole number, got {show(version)}', "invalid_field")
     if threshold is not None and not (type(threshold) in (float, int) and 0 <= threshold <= 1):
         raise InputError(f'"threshold" must be a number from 0 to 1, got {show(threshold)}', "invalid_field")
-    return model, version, threshold
+    interval = fields.get("interval")
+    if interval is not None:
+        check_level(interval, '"interval"')
+    return _Choices(model, version, threshold, interval)
 
 
 @lru_cache(maxsize=256)
-def _choices_round(before: bytes, after: bytes) -> tuple[str | None, int | None, float | None] | None:
+def _choices_round(before: bytes, after: bytes) -> _Choices | None:
     """Read the text round one row. Return None unless it is valid, and the row stood where "instances" belongs."""
     try:
         fields = read_object(marked(before, after))
@@ -150,7 +168,14 @@ def _choices_round(before: bytes, after: bytes) -> tuple[str | None, int | None,
         return None
 
 
-def _write(model: Model, predictions: Any, values: Any, threshold: float | None, warnings: Warnings) -> bytes:
+def _write(
+    model: Model,
+    predictions: Any,
+    values: Any,
+    threshold: float | None,
+    warnings: Warnings,
+    intervals: Array | None = None,
+) -> bytes:
     decider = model.decider
     reply = {"model": model.name, "version": model.version, "predictions": predictions}
     if decider.classes is not None:
@@ -158,6 +183,8 @@ def _write(model: Model, predictions: Any, values: Any, threshold: float | None,
         reply["classes"] = decider.classes
         if decider.task == "binary":  # The threshold is null where the graph's own label decided.
             reply["threshold"] = decider.threshold if threshold is None else threshold
+    if intervals is not None:
+        reply["intervals"] = intervals
     if warnings:
         reply["warnings"] = list(warnings.values())[:MAX_WARNINGS]
     return dumps(reply)

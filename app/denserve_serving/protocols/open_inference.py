@@ -110,7 +110,7 @@ class OpenInferenceCodec:
         return None
 
     def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply:
-        tensors = model.session.outputs
+        tensors = model.outputs
         wanted: dict[str, bool] = {}
         if self._outputs:
             wanted = self._wanted(model)
@@ -136,7 +136,7 @@ class OpenInferenceCodec:
 
     def _wanted(self, model: Model) -> dict[str, bool]:
         """Return the outputs asked for, and whether each is wanted in binary."""
-        names = [tensor.name for tensor in model.session.outputs]
+        names = [tensor.name for tensor in model.outputs]
         items = self._outputs
         if type(items) is not list:
             items = [items]

@@ -78,7 +78,7 @@ class TfServingCodec:
 
 def answering(model: Model) -> list[Tensor]:
     """Return the outputs that a reply holds. A classifier's label is left out, since it would change the shape."""
-    outputs = model.session.outputs
+    outputs = model.outputs
     if len(outputs) == 1 or model.manifest.classes is None:
         return outputs
     return [tensor for tensor in outputs if tensor.dtype.kind == "f"]

@@ -21,6 +21,10 @@ _REAL_TYPES = {proto.TensorProto.FLOAT, proto.TensorProto.DOUBLE}
 _WHOLE_TYPES: dict[int, str] = {proto.TensorProto.INT32: "<i4", proto.TensorProto.INT64: "<i8"}
 
 
+# A key in the ONNX metadata of a graph whose hidden layers have the rows last. Its value lists their tensors.
+HIDDEN_LAYERS = "denserve.hidden_layers"
+
+
 def exact_sigmoid(logits: str, output: str, element_type: int) -> list[proto.NodeProto]:
     """Write 1 / (1 + exp(-z)). onnxruntime's own Sigmoid is 17% off at -15, reaches 0 at -18, and can pass 1."""
     one = proto.TensorProto(data_type=element_type)
@@ -124,17 +128,16 @@ class Graph:
         """Write the graph with each hidden layer as a further output, or return None if it has none."""
         model = proto.ModelProto()
         model.CopyFrom(self.model)
+        recorded = {entry.key: entry.value for entry in model.metadata_props}.get(HIDDEN_LAYERS)
+        if recorded is not None:
+            return _with_outputs(model, "Transpose", recorded.split())
         weights = {
             t.name for t in model.graph.initializer if t.data_type == proto.TensorProto.FLOAT and len(t.dims) == 2
         }
         dense = [node for node in model.graph.node if node.op_type in ("Gemm", "MatMul") and node.input[1] in weights]
         if len(dense) < 2:
             return None
-        for index, node in enumerate(dense[1:]):
-            name = f"denserve/hidden/{index}"
-            model.graph.node.add(op_type="Identity", input=node.input[:1], output=[name])
-            model.graph.output.add(name=name).type.tensor_type.elem_type = proto.TensorProto.FLOAT
-        return model.SerializeToString()
+        return _with_outputs(model, "Identity", [node.input[0] for node in dense[1:]])
 
     def to_probe(self) -> bytes | None:
         """Write `to_serve` with unknown categories allowed, or return None if they are already."""
@@ -195,3 +198,11 @@ class Graph:
     @staticmethod
     def _setting(node: proto.NodeProto, name: str, default: int) -> int:
         return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
+
+
+def _with_outputs(model: proto.ModelProto, operator: str, tensors: list[str]) -> bytes:
+    for index, tensor in enumerate(tensors):
+        name = f"denserve/hidden/{index}"
+        model.graph.node.add(op_type=operator, input=[tensor], output=[name])
+        model.graph.output.add(name=name).type.tensor_type.elem_type = proto.TensorProto.FLOAT
+    return model.SerializeToString()

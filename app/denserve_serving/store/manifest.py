@@ -1,6 +1,6 @@
 """manifest.json: what a version takes, what its answers mean, and where it came from."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,6 +9,7 @@ from denserve_serving.store.records import FORMAT, Part, Record
 Task = Literal["binary", "multiclass", "regression"]
 Kind = Literal["number", "category", "boolean", "date", "integer", "text"]
 Meaning = Literal["probabilities", "logits", "log-probabilities", "values"]
+RegressionLoss = Literal["squared", "poisson", "tweedie"]
 Label = bool | int | float | str
 Cell = Label | None
 Scores = dict[str, float]
@@ -121,8 +122,17 @@ class ProbabilityCounts(Part):
     """Held-out rows by probability: those from each edge up to the next. Empty bins are left out."""
 
     edges: list[float]
-    positives: list[int]
-    negatives: list[int]
+    positives: list[float] = Field(description="With weights, a row of the mean weight counts as one.")
+    negatives: list[float]
+
+
+class Conformal(Part):
+    """How large a regression's held-out errors were, as multiples of their rows' noise."""
+
+    STEPS: ClassVar[int] = 1000
+
+    multiples: list[float] = Field(description="The one that covers 1, 2, 3 and so on in 1,000 rows.")
+    never_negative: bool
 
 
 class Distribution(Part):
@@ -152,6 +162,8 @@ class Training(Part):
     intervals: Intervals = Field({}, description="Each score's 95% interval.")
     skill: Estimate | None = Field(None, description="The share of the baseline's held-out loss that it saves.")
     counts: ProbabilityCounts | None = None
+    conformal: Conformal | None = None
+    loss: RegressionLoss | None = Field(None, description="What a regression was fitted by.")
     strengths: list[float] | None = Field(None, description="The share of the target that each feature explains alone.")
     baseline: Scores
     distributions: list[Distribution] = Field([], description="Each feature's, then the output's.")
@@ -167,6 +179,7 @@ class Manifest(Record):
     threshold: float | None = Field(None, ge=0, le=1)
     output: str | None = Field(description="The graph's output that answers /predict, or None for all side by side.")
     label_output: str | None = Field(None, description="The graph's output that decides, if `output` does not.")
+    noise_output: str | None = Field(None, description="The graph's output that scales prediction intervals.")
     graph_labels: list[Label] | None = Field(None, description="The graph's own labels, in its output's order.")
     class_columns: list[int] | None = Field(None, description="Each class's column in `output`, if not in order.")
     meaning: Meaning

@@ -18,6 +18,9 @@ def configure(parser: ArgumentParser) -> None:
         "--output", metavar="FILE", help=".csv, .tsv, .jsonl or .parquet; default: CSV on standard output"
     )
     parser.add_argument("--target", metavar="COLUMN", help="labels to score against; default: the model's own target")
+    parser.add_argument(
+        "--interval", type=float, metavar="LEVEL", help="for regression, such as 0.9: add lower and upper"
+    )
     add_store_options(parser)
     add_options(parser, FileOptions, FILE_HEADING)
 
@@ -29,7 +32,9 @@ def run(arguments: Namespace) -> None:
     if output is None and arguments.json:  # Standard output holds the summary alone.
         output = os.devnull
     model = denserve.load(arguments.model, arguments.version, models=arguments.models)
-    scored = model.predict_to_file(arguments.data, output, target=arguments.target, **given(arguments, FileOptions))
+    scored = model.predict_to_file(
+        arguments.data, output, target=arguments.target, interval=arguments.interval, **given(arguments, FileOptions)
+    )
     lines = [f"Warning: {warning}" for warning in scored.warnings]
     lines.append(f"Scored {plural(scored.rows, 'row')} with {model.name} version {model.version}.")
     scores = Scores(scored.card)

@@ -26,7 +26,7 @@ from denserve_training.tables.text import Levels
 MIN_ROWS = 10
 _SPREAD_ROWS = 40
 _SPREAD_QUANTILE = 0.95
-_MAX_CATEGORIES = 10_000
+MAX_CATEGORIES = 200_000
 _LARGEST = float(np.finfo(np.float32).max)
 _TIME_BLOCKS = 12
 
@@ -41,6 +41,7 @@ class Dataset:
     classes: list[Label] | None
     rows: Array
     labels: Array
+    weights: Array  # Above zero, with a mean of 1.
     keys: RowKeys
     groups: Array
     rule: Holdout
@@ -78,6 +79,8 @@ def make_dataset(table: Table, earlier: Holdout | None = None, fixed: list[Featu
     keys = _row_keys(table)
     used = np.flatnonzero(~np.isnan(target.labels))
     _require_rows(used, "with a label")
+    used = used[table.weights[used] > 0]
+    _require_rows(used, "with a label and a weight above 0")
     _check_fits_float32(target.name, target.labels, used)
     for reading in table.features:
         _check_fits_float32(reading.name, reading.values, used)
@@ -94,6 +97,8 @@ def make_dataset(table: Table, earlier: Holdout | None = None, fixed: list[Featu
     hashed = [groups, keys.features, keys.labels]
     if clock is not None:
         hashed.append(np.nan_to_num(keys.times[clock.name]).view(np.uint64))
+    if table.spec.weight is not None:
+        hashed.append(table.weights[used].view(np.uint64))
     ranks = np.lexsort(hashed[::-1])
     order = used[ranks]
     keys = keys.take(ranks)
@@ -113,6 +118,7 @@ def make_dataset(table: Table, earlier: Holdout | None = None, fixed: list[Featu
         classes=target.classes,
         rows=rows,
         labels=labels,
+        weights=table.weights[order] / table.weights[order].mean(),
         keys=keys,
         groups=groups[ranks],
         rule=rule,
@@ -200,7 +206,7 @@ def _feature(reading: Reading, rows: Array) -> Feature:
     if not isinstance(reading.data, Levels):
         return Feature(name=reading.name, kind=reading.kind or "number")
     counts = reading.data.counts(rows)
-    common = sorted(code for code in np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES] if counts[code])
+    common = sorted(code for code in np.argsort(-counts, kind="stable")[:MAX_CATEGORIES] if counts[code])
     return Feature(name=reading.name, kind="category", categories=[reading.data.names[code] for code in common])
 
 

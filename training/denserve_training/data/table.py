@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.cells import category_key
+from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import DecimalMark, Feature, Kind, Manifest, Notation
 from denserve_training.data.clocks import Clock, clock_of, find_clocks
 from denserve_training.data.columns import ColumnReader, Reading
 from denserve_training.data.id_column import IdColumn, choose_id
 from denserve_training.data.target import Target, TargetReader
+from denserve_training.data.weights import read_weights
 from denserve_training.data.wild_labels import describe_wild, find_wild
 from denserve_training.spec import ColumnType, Spec
 from denserve_training.tables.options import FileOptions
@@ -36,6 +38,7 @@ class Table:
     features: list[Reading]
     left_out: list[Reading]
     target: Target
+    weights: Array  # For each row. All 1 with no --weight.
     entity: IdColumn | None
     clocks: dict[str, Clock]  # The columns that may say when a row happened, by name.
     notes: list[str]
@@ -50,6 +53,7 @@ class _Roles:
     target: int
     id: int | None
     time: int | None
+    weight: int | None
     dropped: set[int]
     types: dict[int, ColumnType]
     as_written: set[int]
@@ -84,10 +88,13 @@ def read_table(source: TableSource, options: FileOptions, spec: Spec, like: Mani
     reader = ValueReader(file, spec.missing, known, earlier)
     labels_reader = TargetReader(reader, roles.target, columns[roles.target], roles.target in roles.as_written)
     target = _read_tame_target(labels_reader, spec, like)
+    weights = np.ones(len(target.labels))
+    if roles.weight is not None:
+        weights = read_weights(reader, roles.weight, columns[roles.weight], target.labels)
     readings = _read_features(reader, columns, roles, spec, like)
     clocks = _read_clocks(reader, columns, readings, roles, spec)
     not_ids = {at for at, reading in readings.items() if reading.name in clocks and clocks[reading.name].is_sure}
-    cells = {at: columns[at] for at in readings.keys() - roles.types.keys() - not_ids}
+    cells = {at: columns[at] for at in readings.keys() - roles.types.keys() - not_ids - {roles.weight}}
     if roles.id is not None:
         cells[roles.id] = columns[roles.id]
     entity, readings = choose_id(readings, cells, roles.id, roles.kept.keys(), earlier, spec.init_from is not None)
@@ -107,13 +114,14 @@ def read_table(source: TableSource, options: FileOptions, spec: Spec, like: Mani
         "target": target.name,
         "id": None if roles.id is None else file.names[roles.id],
         "time": None if roles.time is None else readings[roles.time].name,
+        "weight": None if roles.weight is None else file.names[roles.weight],
         "drop": sorted(_name_or_position(file, at) for at in roles.dropped),
         "types": {file.names[at]: roles.types[at] for at in sorted(roles.types)},
         "as_written": sorted(file.names[at] for at in roles.as_written),
     }
     spec = spec.model_copy(update=by_name)
     notes = [*reader.notes(), *target.notes]
-    return Table(names, list(features.values()), left_out, target, entity, clocks, notes, spec, file.encoding)
+    return Table(names, list(features.values()), left_out, target, weights, entity, clocks, notes, spec, file.encoding)
 
 
 def _name_or_position(file: TableFile, at: int) -> str:
@@ -124,14 +132,17 @@ def _name_or_position(file: TableFile, at: int) -> str:
     return name
 
 
+def _require_if_given(file: TableFile, name: str | None, option: str) -> int | None:
+    if name is None:
+        return None
+    return file.require(name, option)
+
+
 def _find_roles(file: TableFile, target: str, spec: Spec, like: Manifest | None) -> _Roles:
     target_at = file.require(target, "the target")
-    id_at = None
-    if spec.id is not None:
-        id_at = file.require(spec.id, "--id")
-    time_at = None
-    if spec.time is not None:
-        time_at = file.require(spec.time, "--time")
+    id_at = _require_if_given(file, spec.id, "--id")
+    time_at = _require_if_given(file, spec.time, "--time")
+    weight_at = _require_if_given(file, spec.weight, "--weight")
     # An inherited spec may name columns that a new file no longer has.
     inherited = like.training.spec if like and like.training else {}
     named = [name for key in ("drop", "types", "as_written") for name in inherited.get(key, [])]
@@ -139,13 +150,13 @@ def _find_roles(file: TableFile, target: str, spec: Spec, like: Manifest | None)
     dropped = {file.require(name, "--drop") for name in spec.drop if name not in gone}
     types = {file.require(name, "--type"): kind for name, kind in spec.types.items() if name not in gone}
     as_written = {file.require(name, "--as-written") for name in spec.as_written if name not in gone}
-    if target_at in (id_at, time_at, *dropped):
-        raise InputError(f"the target {show(target)} cannot also be the id or the time, or be dropped")
+    if target_at in (id_at, time_at, weight_at, *dropped):
+        raise InputError(f"the target {show(target)} cannot also be the id, the time or the weight, or be dropped")
     kept = {}
     if like is not None:
         kept = {at: feature for feature in like.features if (at := file.find(feature.name)) is not None}
     as_written |= {at for at, feature in kept.items() if feature.known_notation.as_written}
-    return _Roles(target_at, id_at, time_at, dropped, types, as_written, kept)
+    return _Roles(target_at, id_at, time_at, weight_at, dropped, types, as_written, kept)
 
 
 def _read_features(
@@ -156,6 +167,8 @@ def _read_features(
     readings = {at: Reading(file.names[at], None, "dropped") for at in roles.dropped}
     if roles.id is not None and roles.id not in roles.kept:
         readings[roles.id] = Reading(file.names[roles.id], None, "the id")
+    if roles.weight is not None and roles.weight not in (*roles.kept, *roles.types):
+        readings[roles.weight] = Reading(file.names[roles.weight], None, "the weight")
     candidates = [
         at for at in dict.fromkeys([*roles.kept, *range(len(columns))]) if at not in (roles.target, *readings)
     ]

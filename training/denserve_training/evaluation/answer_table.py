@@ -8,8 +8,15 @@ from numpy.typing import NDArray
 from denserve_serving.store.manifest import Label
 
 
-def answer_table(values: NDArray[Any], classes: list[Label] | None, picks: NDArray[Any] | None) -> pa.Table:
-    """Give `prediction`, and any probabilities. `picks` holds each row's index into `classes`."""
+def answer_table(
+    values: NDArray[Any],
+    classes: list[Label] | None = None,
+    picks: NDArray[Any] | None = None,
+    intervals: NDArray[Any] | None = None,
+) -> pa.Table:
+    """Give `prediction`, and any probabilities or bounds. `picks` holds each row's index into `classes`."""
+    if intervals is not None:
+        return pa.table({"prediction": values, "lower": intervals[:, 0], "upper": intervals[:, 1]})
     if classes is None:
         if values.ndim == 1:
             return pa.table({"prediction": values})

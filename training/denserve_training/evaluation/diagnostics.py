@@ -3,14 +3,14 @@
 import numpy as np
 
 from denserve_serving.errors import plural, show, show_all
-from denserve_serving.runtime.session import Array
-from denserve_serving.store.manifest import Estimate, Task
+from denserve_serving.store.manifest import Task
 from denserve_training.data import holdout
 from denserve_training.data.binned import bin_column, centred_targets, explained_share
 from denserve_training.data.columns import is_named_as_id
 from denserve_training.data.dataset import Dataset
 from denserve_training.data.table import Table
 from denserve_training.evaluation.intervals import is_clearly_positive
+from denserve_training.evaluation.losses import Losses
 from denserve_training.evaluation.scores import loss_name
 
 GIVEAWAY_STRENGTH = 0.9
@@ -79,19 +79,14 @@ def about_data(table: Table, data: Dataset, strengths: list[float]) -> list[str]
     return notes
 
 
-def about_losses(task: Task, skill: Estimate, held_out: Array, learned: Array, baseline: Array) -> list[str]:
-    """Warn of a model that is no better than the baseline, or that overfits.
-
-    Each array holds rows' losses: the model's on held-out rows and on rows that it learned from, and the baseline's.
-    """
-    name = loss_name(task)
-    loss = held_out.mean()
+def about_losses(task: Task, held_out: Losses, learned_loss: float) -> list[str]:
+    """Warn of a model that is no better than the baseline, or that does far better on rows that it learned from."""
+    loss = held_out.own.mean()
     notes = []
-    if not is_clearly_positive(skill):
-        notes.append(
-            f"The model fails to beat the trivial baseline by more than luck could: "
-            f"held-out {name} {loss:.4g} against {baseline.mean():.4g}."
-        )
-    if loss - learned.mean() > _OVERFIT_SHARE * baseline.mean():
-        notes.append(f"The model overfits: {name} is {learned.mean():.4g} on its own rows, and {loss:.4g} held out.")
+    if not is_clearly_positive(held_out.skill):
+        figures = held_out.describe(task)
+        notes.append(f"The model fails to beat the trivial baseline by more than luck could: held-out {figures}.")
+    if loss - learned_loss > _OVERFIT_SHARE * held_out.baseline.mean():
+        name = loss_name(task)
+        notes.append(f"The model overfits: {name} is {learned_loss:.4g} on its own rows, and {loss:.4g} held out.")
     return notes

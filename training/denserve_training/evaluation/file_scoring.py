@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from denserve_serving.errors import plural
 from denserve_serving.inference.model import Model, Result
+from denserve_serving.inference.prediction_intervals import conformal_of, intervals_around
 from denserve_serving.runtime.session import Array
 from denserve_training.evaluation.answer_table import answer_table
 from denserve_training.evaluation.model_file import Batch, ModelFile
@@ -41,7 +42,7 @@ class Scorer:
             result = self._model.predict(batch.rows, self._source.warnings, batch.first_row)
             self.rows += len(batch.rows)
             if batch.labels is not None:
-                self._add(result, batch.labels)
+                self._add(result, batch.labels, batch.weights)
             yield batch, result
 
     def summary(self) -> Scored:
@@ -51,40 +52,44 @@ class Scorer:
             warnings.append(f"the scores leave out {rows} whose label is not one of the model's classes")
         return Scored(self.rows, self._tally.card(), warnings)
 
-    def _add(self, result: Result, labels: Array) -> None:
-        known = ~np.isnan(labels)
+    def _add(self, result: Result, labels: Array, weights: Array) -> None:
+        known = ~np.isnan(labels) & (weights > 0)
         if self._model.manifest.classes is not None:
             self._unknown_labels += int((labels < 0).sum())
             known &= labels >= 0
         elif result.values.ndim > 1 or result.values.dtype.kind == "O":
             return  # Text, or several values a row, has no loss.
-        self._tally.add(result.values[known], labels[known], result.graph_picks_at(known))
+        self._tally.add(result.values[known], labels[known], result.graph_picks_at(known), weights=weights[known])
 
 
-def score_file(source: ModelFile, model: Model, output: Path | None) -> Scored:
+def score_file(source: ModelFile, model: Model, output: Path | None, interval: float | None = None) -> Scored:
     """Write the table's rows with their answers: to `output` or, with none, to standard output."""
     scorer = Scorer(source, model)
     with table_writer(output) as write, progress_bar("Scoring", 1, bar_format=TIME_ONLY) as bar:
         for batch, result in scorer.answers():
-            write(with_answers(batch.table, source.names, answers_of(model, result)), batch.plain)
+            write(with_answers(batch.table, source.names, answers_of(model, result, interval=interval)), batch.plain)
             bar.set_postfix_str(plural(scorer.rows, "row"), refresh=False)
             bar.update(min(1, source.file.fraction_read) - bar.n)
         if not scorer.rows:
-            write(empty_answers(model, source.names), ())
+            write(empty_answers(model, source.names, interval), ())
     return scorer.summary()
 
 
-def answers_of(model: Model, result: Result, threshold: float | None = None) -> pa.Table:
+def answers_of(model: Model, result: Result, threshold: float | None = None, interval: float | None = None) -> pa.Table:
     classes = model.manifest.classes
+    if interval is not None:
+        bounds = intervals_around(result.values, result.noise, conformal_of(model, interval), interval)
+        return answer_table(result.values, intervals=bounds)
     if classes is None:
-        return answer_table(result.values, None, None)
+        return answer_table(result.values)
     return answer_table(result.values, classes, model.decider.picks(result.values, threshold, result.graph_picks))
 
 
-def empty_answers(model: Model, names: list[str]) -> pa.Table:
+def empty_answers(model: Model, names: list[str], interval: float | None) -> pa.Table:
     """Return the columns of a scored table that has no rows."""
     inputs = pa.table([pa.array([], pa.string())] * len(names), names)
-    return with_answers(inputs, names, answers_of(model, model.answer([model.typical_row()])).slice(0, 0))
+    answers = answers_of(model, model.answer([model.typical_row()]), interval=interval)
+    return with_answers(inputs, names, answers.slice(0, 0))
 
 
 def with_answers(table: pa.Table, names: list[str], answers: pa.Table) -> pa.Table:

@@ -6,7 +6,7 @@ import numpy as np
 
 from denserve_serving.errors import LoadError
 from denserve_serving.inference.loading import checksum
-from denserve_serving.inference.model import Model
+from denserve_serving.inference.model import Model, Result
 from denserve_serving.runtime.session import Array, Session
 from denserve_serving.store.layout import GRAPH, Store, held_out_file
 from denserve_serving.store.manifest import Training
@@ -20,24 +20,31 @@ class Answers:
     rows: Array  # Indices, in order.
     values: Array
     graph_picks: Array | None = None
+    noise: Array | None = None
+
+    @classmethod
+    def of(cls, rows: Array, result: Result) -> "Answers":
+        return cls(rows, result.values, result.graph_picks, result.noise)
 
     def at(self, rows: Array) -> "Answers":
         """Return the answers for some of the rows."""
         places = np.searchsorted(self.rows, rows)
-        if self.graph_picks is None:
-            return Answers(rows, self.values[places])
-        return Answers(rows, self.values[places], self.graph_picks[places])
+        graph_picks, noise = (None if part is None else part[places] for part in (self.graph_picks, self.noise))
+        return Answers(rows, self.values[places], graph_picks, noise)
 
     @classmethod
     def join(cls, parts: list["Answers"]) -> "Answers | None":
-        """Join answers for different rows, or return None if there are none."""
+        """Join one trained version's answers for different rows, or return None if there are none."""
         if not parts:
             return None
         if len(parts) == 1:
             return parts[0]
         rows = np.concatenate([part.rows for part in parts])
         order = np.argsort(rows)
-        return cls(rows[order], np.concatenate([part.values for part in parts])[order])
+        noise = None
+        if noises := [part.noise for part in parts if part.noise is not None]:
+            noise = np.concatenate(noises)[order]
+        return cls(rows[order], np.concatenate([part.values for part in parts])[order], noise=noise)
 
 
 def answer_folds(networks: list[Model], held_out: list[Array], table: Table, data: Dataset) -> Answers | None:
@@ -46,7 +53,7 @@ def answer_folds(networks: list[Model], held_out: list[Array], table: Table, dat
     for network, rows in zip(networks, held_out, strict=True):
         if len(rows):
             encoded = encode_table(table, network.manifest.features, data.order[rows])
-            parts.append(Answers(rows, network.predict(encoded).values))
+            parts.append(Answers.of(rows, network.predict(encoded)))
     return Answers.join(parts)
 
 

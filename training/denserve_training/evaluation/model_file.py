@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
+from denserve_serving.errors import show
 from denserve_serving.inference.encoder import Warnings
 from denserve_serving.inference.model import Model
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Feature
 from denserve_training.data.target import TargetReader
+from denserve_training.data.weights import read_weights
 from denserve_training.evaluation.model_columns import find_columns
 from denserve_training.tables.options import FileOptions
 from denserve_training.tables.reader import TableSource
@@ -21,6 +24,7 @@ class Batch:
     table: pa.Table
     rows: Array
     labels: Array | None  # NaN for a row with no label, and -1 for a class that the model does not have.
+    weights: Array  # All 1, unless the model was trained with a weight and the file has it.
     first_row: int
     plain: set[int]  # Columns whose cells are all plain numbers.
 
@@ -56,12 +60,19 @@ class ModelFile:
         self._labels_as_written = labels is not None and labels.known_notation.as_written
         if columns.target is not None and labels is not None:
             known[columns.target] = labels
+        self._weight_name = manifest.training.spec.get("weight") if manifest.training else None
+        self._weight = None
+        if self._weight_name is not None:
+            self._weight = self.file.find(self._weight_name)
         self._reader = ValueReader(self.file, missing, known, manifest.training)
 
     @property
     def notes(self) -> list[str]:
         """What was skipped or assumed in the file. Complete once `batches` has run to its end."""
-        return self._reader.notes()
+        notes = self._reader.notes()
+        if self._target is not None and self._weight_name is not None and self._weight is None:
+            notes.append(f"There is no column {show(self._weight_name)}, so the scores give every row the same weight.")
+        return notes
 
     def batches(self) -> Iterator[Batch]:
         reader = self._reader
@@ -75,11 +86,14 @@ class ModelFile:
             )
             rows = encoder.encode_columns(columns, table.num_rows, self.warnings, first_row)
             labels = None
+            weights = np.ones(table.num_rows)
             if self._target is not None:
                 target = TargetReader(reader, self._target, table.column(self._target), self._labels_as_written)
                 labels = target.labels_in(self._model.manifest.classes, first_row)
+                if self._weight is not None:
+                    weights = read_weights(reader, self._weight, table.column(self._weight), labels, first_row)
             plain = reader.numbers.plain.intersection(self._features)
-            yield Batch(table, rows, labels, first_row, plain)
+            yield Batch(table, rows, labels, weights, first_row, plain)
             first_row += table.num_rows
 
 

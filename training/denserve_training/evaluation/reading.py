@@ -32,7 +32,10 @@ def describe_reading(table: Table, data: Dataset) -> list[str]:
     if unlabelled:
         lines.append(f"Left out {plural(unlabelled, 'row')} with no label.")
     rows = len(data.rows)
-    if older := int(np.count_nonzero(~np.isnan(table.target.labels))) - rows:
+    weights = table.weights[~np.isnan(table.target.labels)]
+    if weightless := int(np.count_nonzero(weights == 0)):
+        lines.append(f"Left out {plural(weightless, 'row')} with a weight of 0.")
+    if older := len(weights) - weightless - rows:
         lines.append(f"Left out {plural(older, 'row')} from before the --window of {table.spec.window}.")
     if data.rule.reason is not None:
         lines.append(data.rule.reason)

@@ -27,11 +27,11 @@ def row_losses(task: Task, values: Array, labels: Array) -> Array:
     return np.asarray(-np.log(np.maximum(given, _MIN_PROBABILITY)))
 
 
-def prior_of(task: Task, labels: Array, classes: int) -> list[float]:
+def prior_of(task: Task, labels: Array, classes: int, weights: Array) -> list[float]:
     """Return the trivial baseline's answer: each class's share, or the mean."""
     if task == "regression":
-        return [float(labels.mean())]
-    return [float(count) / len(labels) for count in np.bincount(labels.astype(np.int64), minlength=classes)]
+        return [float(np.average(labels, weights=weights))]
+    return [float(total / weights.sum()) for total in np.bincount(labels.astype(np.int64), weights, classes)]
 
 
 def baseline_values(task: Task, prior: list[float], count: int) -> Array:

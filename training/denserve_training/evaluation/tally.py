@@ -18,7 +18,7 @@ _MAX_LOG_ODDS = 40
 _BUCKETS = 24  # Clusters of rows are dealt into these, and the jackknife leaves out one at a time.
 _AUC_ROWS_PER_CASE = 3  # AUC varies about as a share of this many rows does, for each of the rarer class's.
 # The columns of a bucket's sums. For a binary model, the last four are its counts of label by prediction.
-_ROWS, _LOSS, _ERROR, _LABEL, _SQUARE = range(5)
+_WEIGHT, _LOSS, _ERROR, _LABEL, _SQUARE = range(5)
 _CONFUSION = slice(5, 9)
 
 
@@ -45,17 +45,23 @@ class Tally:
         self._origin = 0.0
         self._baseline_error = 0.0
         self._sums = np.zeros((_BUCKETS, _CONFUSION.stop))
-        self._ranks = np.zeros((_BUCKETS, 2, _BINS if decider.task == "binary" else 0), np.int32)
+        self._ranks = np.zeros((_BUCKETS, 2, _BINS if decider.task == "binary" else 0))
         classes = len(decider.classes or ())
-        self.confusion = np.zeros((classes, classes), np.int64)  # Label by prediction.
+        self.confusion = np.zeros((classes, classes), np.int64)  # Rows, label by prediction.
+        self._class_weights = np.zeros(classes)
 
     @property
     def ranks(self) -> Array:
-        """A binary model's rows: label by bin of log odds."""
+        """A binary model's weights: label by bin of log odds."""
         return np.asarray(self._ranks.sum(axis=0))
 
     def add(
-        self, values: Array, labels: Array, graph_picks: Array | None = None, clusters: Array | None = None
+        self,
+        values: Array,
+        labels: Array,
+        graph_picks: Array | None = None,
+        clusters: Array | None = None,
+        weights: Array | None = None,
     ) -> "Tally":
         """Count a batch. `graph_picks` are the decisions of a graph that makes its own.
 
@@ -67,7 +73,9 @@ class Tally:
         buckets = (self.rows + np.arange(len(labels))) % _BUCKETS
         if clusters is not None:
             buckets = np.unique(clusters, return_inverse=True)[1] % _BUCKETS
-        terms = {_ROWS: np.ones(len(labels)), _LOSS: row_losses(task, values, labels)}
+        if weights is None:
+            weights = np.ones(len(labels))
+        terms = {_WEIGHT: np.ones(len(labels)), _LOSS: row_losses(task, values, labels)}
         if task == "regression":
             if not self.rows:
                 self._origin = float(labels[0])
@@ -75,17 +83,18 @@ class Tally:
             terms[_LABEL] = labels - self._origin
             terms[_SQUARE] = terms[_LABEL] ** 2
             if self._prior is not None:
-                self._baseline_error += float(np.abs(labels - self._prior[0]).sum())
+                self._baseline_error += float(weights @ np.abs(labels - self._prior[0]))
         else:
             classes = labels.astype(np.int64)
             picks = self._decider.picks(values, None, graph_picks)
             terms[_ERROR] = picks != classes
             np.add.at(self.confusion, (classes, picks), 1)
+            self._class_weights += np.bincount(classes, weights, len(self._class_weights))
             if task == "binary":
-                np.add.at(self._sums, (buckets, _CONFUSION.start + 2 * classes + picks), 1)
-                np.add.at(self._ranks, (buckets, classes, _log_odds_bins(values)), 1)
+                np.add.at(self._sums, (buckets, _CONFUSION.start + 2 * classes + picks), weights)
+                np.add.at(self._ranks, (buckets, classes, _log_odds_bins(values)), weights)
         for column, term in terms.items():
-            self._sums[:, column] += np.bincount(buckets, term, _BUCKETS)
+            self._sums[:, column] += np.bincount(buckets, weights * term, _BUCKETS)
         self.rows += len(labels)
         return self
 
@@ -101,14 +110,14 @@ class Tally:
         by_bucket = self._ranks[:, :, self._ranks.any(axis=(0, 1))]
         ranks = by_bucket.sum(axis=0)
         scores = self._scores(sums, ranks)
-        filled = np.flatnonzero(self._sums[:, _ROWS])
+        filled = np.flatnonzero(self._sums[:, _WEIGHT])
         others = [self._scores(sums - self._sums[bucket], ranks - by_bucket[bucket]) for bucket in filled]
         shares = self._shares(sums, ranks)
         intervals = {}
         for name, score in scores.items():
             error = widening * jackknife_error([other[name] for other in others if name in other])
             if name in shares:
-                intervals[name] = share_interval(score, error, shares[name].whole)
+                intervals[name] = share_interval(score, error, shares[name].whole * self.rows / sums[_WEIGHT])
             elif name == "r2":
                 least, most = loss_interval(1 - score, error)
                 intervals[name] = (1 - most, 1 - least)
@@ -120,8 +129,8 @@ class Tally:
         return ScoreCard(scores, intervals, self._baseline(), self.rows, positives)
 
     def _scores(self, sums: Array, ranks: Array) -> Scores:
-        rows = sums[_ROWS]
-        if not rows:
+        rows = sums[_WEIGHT]
+        if rows <= 0:
             return {}
         if self._decider.task == "regression":
             scores = _regression_scores(sums)
@@ -134,7 +143,7 @@ class Tally:
         if self._decider.task == "regression":
             return {}
         if self._decider.task == "multiclass":
-            return {"accuracy": Share(sums[_ROWS] - sums[_ERROR], sums[_ROWS])}
+            return {"accuracy": Share(sums[_WEIGHT] - sums[_ERROR], sums[_WEIGHT])}
         return decision_shares(sums[_CONFUSION].reshape(2, 2)) | _ranking_shares(ranks)
 
     def _baseline(self) -> Scores:
@@ -142,21 +151,21 @@ class Tally:
         task = self._decider.task
         sums = self._sums.sum(axis=0)
         if task == "regression":
-            offset = sums[_LABEL] / self.rows
+            offset = sums[_LABEL] / sums[_WEIGHT]
             if self._prior is not None:
                 offset = self._prior[0] - self._origin
-            sums[_LOSS] = max(0, sums[_SQUARE] - 2 * offset * sums[_LABEL] + self.rows * offset**2)
+            sums[_LOSS] = max(0, sums[_SQUARE] - 2 * offset * sums[_LABEL] + sums[_WEIGHT] * offset**2)
             sums[_ERROR] = self._baseline_error
             scores = _regression_scores(sums)
             if self._prior is None:  # The errors around a mean that is not known yet cannot be summed.
                 del scores["mae"]
             return scores
-        counts = self.confusion.sum(axis=1)
+        counts = self._class_weights
         classes = np.arange(len(counts))
-        values = baseline_values(task, self._prior or list(counts / self.rows), len(counts))
+        values = baseline_values(task, self._prior or list(counts / counts.sum()), len(counts))
         sums[_LOSS] = counts @ row_losses(task, values, classes)
         if task == "multiclass":
-            sums[_ERROR] = self.rows - counts[values[0].argmax()]
+            sums[_ERROR] = counts.sum() - counts[values[0].argmax()]
             return self._scores(sums, self.ranks)
         threshold = self._decider.threshold
         is_flagged = values[0] >= (0.5 if threshold is None else threshold)
@@ -172,7 +181,7 @@ def _log_odds_bins(probabilities: Array) -> Array:
 
 
 def _regression_scores(sums: Array) -> Scores:
-    rows = sums[_ROWS]
+    rows = sums[_WEIGHT]
     squared_error = max(0, sums[_LOSS])
     scores = {"rmse": float(squared_error / rows) ** 0.5, "mae": float(max(0, sums[_ERROR]) / rows)}
     spread = sums[_SQUARE] - sums[_LABEL] ** 2 / rows
@@ -186,7 +195,7 @@ def _ranking_shares(ranks: Array) -> dict[str, Share]:
     if not (positives.any() and negatives.any()):
         return {}
     auc = (negatives * (positives.cumsum() - positives / 2)).sum() / (positives.sum() * negatives.sum())
-    precision = positives.cumsum() / np.maximum((positives + negatives).cumsum(), 1)
+    precision = positives.cumsum() / np.maximum((positives + negatives).cumsum(), np.finfo(float).tiny)
     auc_rows = _AUC_ROWS_PER_CASE * min(positives.sum(), negatives.sum())
     return {
         "auc": Share(auc * auc_rows, auc_rows),

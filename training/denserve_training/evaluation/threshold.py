@@ -19,17 +19,17 @@ _CLEAR_STANDARD_ERRORS = 2
 class Decisions(NamedTuple):
     """How a threshold sorts labelled rows."""
 
-    true_positives: int
-    false_positives: int
-    false_negatives: int
-    true_negatives: int
+    true_positives: float
+    false_positives: float
+    false_negatives: float
+    true_negatives: float
 
     @property
-    def flagged(self) -> int:
+    def flagged(self) -> float:
         return self.true_positives + self.false_positives
 
     @property
-    def positives(self) -> int:
+    def positives(self) -> float:
         return self.true_positives + self.false_negatives
 
     @property
@@ -38,13 +38,16 @@ class Decisions(NamedTuple):
         return np.array([[self.true_negatives, self.false_positives], [self.false_negatives, self.true_positives]])
 
 
-def count_probabilities(probabilities: Array, labels: Array) -> ProbabilityCounts:
+def count_probabilities(probabilities: Array, labels: Array, weights: Array | None = None) -> ProbabilityCounts:
     # Compared in the probabilities' own type, as a threshold is.
     edges = _edges()
     bins = np.searchsorted(edges.astype(probabilities.dtype), probabilities, side="right") - 1
     filled, inverse = np.unique(bins, return_inverse=True)
-    positives = np.bincount(inverse, labels).astype(np.int64)
-    negatives = np.bincount(inverse) - positives
+    shares = np.ones(len(labels))
+    if weights is not None and len(weights):
+        shares = weights / weights.mean()
+    positives = np.bincount(inverse, shares * labels)
+    negatives = np.bincount(inverse, shares * (1 - labels))
     return ProbabilityCounts(edges=edges[filled].tolist(), positives=positives.tolist(), negatives=negatives.tolist())
 
 
@@ -92,9 +95,9 @@ def about_goal(wanted: float | str | None, threshold: float, counts: Probability
         return [f"At a threshold of {threshold:g} it flags no held-out row. `denserve threshold` sets one from a goal."]
     support = []
     if not wanted.startswith("recall") and decisions.flagged < _MIN_ROWS_FOR_A_GOAL:
-        support.append(plural(decisions.flagged, "flagged row"))
+        support.append(plural(round(decisions.flagged), "flagged row"))
     if not wanted.startswith("top") and decisions.positives < _MIN_ROWS_FOR_A_GOAL:
-        support.append(plural(decisions.positives, "positive"))
+        support.append(plural(round(decisions.positives), "positive"))
     if not support:
         return []
     return [f"The goal {wanted} rests on too few rows ({' and '.join(support)}), so new rows may miss it widely."]

@@ -2,26 +2,23 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from denserve_serving.inference import bins
 from denserve_serving.inference.loading import checksum, load_graph
 from denserve_serving.inference.model import Model
 from denserve_serving.runtime.device import Device
-from denserve_serving.runtime.session import Array, Session
+from denserve_serving.runtime.session import Session
 from denserve_serving.store.layout import GRAPH, KERAS, held_out_file
 from denserve_serving.store.manifest import Distribution, HeldOutNetwork, Manifest, Meaning, Training
 from denserve_training.data.dataset import Dataset
 from denserve_training.data.table import Table
 from denserve_training.evaluation import diagnostics
 from denserve_training.evaluation.assessment import assess
+from denserve_training.evaluation.conformal import fit_conformal
 from denserve_training.evaluation.held_out import Answers, answer_folds
 from denserve_training.evaluation.scores import prior_of
 from denserve_training.evaluation.threshold import DEFAULT
-from denserve_training.fitting.fitter import Fit, Network
-from denserve_training.network.export import check_export, export, output_name, record_samples, with_synthetic_rows
-from denserve_training.network.keras_files import keras_bytes, to_keras
-from denserve_training.network.preprocessing import Preprocessor
+from denserve_training.fitting.fit import Fit, Network
+from denserve_training.network.export import NOISE, check_export, output_name, record_samples, with_synthetic_rows
 from denserve_training.network.quiet_keras import float32_on_cpu
 from denserve_training.release.manifests import build_manifest
 
@@ -41,21 +38,28 @@ class Candidate:
 def make_candidate(
     name: str, table: Table, data: Dataset, fit: Fit, wanted_threshold: float | str | None, example: bool = False
 ) -> Candidate:
-    files = _network_files(fit.served, data)
-    described = _describe(data)
+    files = _network_files(fit.served)
+    session = Session(fit.served.graph)
+    described = _describe(data, session)
     networks = []
     records = []
     for fold, network in enumerate(fit.held_out):
-        own = _network_files(network, data)
-        files |= {held_out_file(fold, file): content for file, content in own.items()}
-        networks.append(Model(name, 0, described, Session(own[GRAPH])))
-        records.append(HeldOutNetwork(checksum=checksum(own[GRAPH]), preparation=network.preprocessing.model_dump()))
+        files |= {held_out_file(fold, file): content for file, content in _network_files(network).items()}
+        networks.append(Model(name, 0, described, Session(network.graph)))
+        records.append(HeldOutNetwork(checksum=checksum(network.graph), preparation=network.preparation))
     answers = answer_folds(networks, [fold.held_out for fold in data.folds], table, data)
     assessed = assess(networks[0], data, answers, wanted_threshold)
 
-    graph = files[GRAPH]
-    draft = Model(name, 0, described.model_copy(update={"threshold": assessed.threshold}), Session(graph))
-    difference = _check_against_keras(draft, fit.served, data)
+    graph = fit.served.graph
+    draft = Model(name, 0, described.model_copy(update={"threshold": assessed.threshold}), session)
+    scale = 1.0
+    conformal = None
+    if data.task == "regression":
+        scale = float(data.labels.std())
+        if answers is not None:
+            conformal = fit_conformal(answers, data.labels[answers.rows], fit.never_negative)
+    with float32_on_cpu():
+        difference = check_export(draft, with_synthetic_rows(draft, data.rows), fit.served.answer_in_keras, scale)
     strengths = diagnostics.feature_strengths(data)
     training = Training(
         target=table.target.name,
@@ -64,7 +68,7 @@ def make_candidate(
         encoding=table.encoding,
         gap_words=_missing_words(table),
         spec=table.spec.given(),
-        preparation=fit.served.preprocessing.model_dump(),
+        preparation=fit.served.preparation,
         data_hash=data.data_hash,
         rows=len(data.rows),
         holdout=data.rule,
@@ -77,36 +81,23 @@ def make_candidate(
         skill=assessed.skill,
         beats_baseline=assessed.beats_baseline,
         counts=assessed.counts,
+        conformal=conformal,
+        loss=fit.loss,
         strengths=strengths,
         distributions=_distributions(draft, data, answers),
-        prior=prior_of(data.task, data.labels, len(data.classes or ())),
+        prior=prior_of(data.task, data.labels, len(data.classes or ()), data.weights),
     )
-    samples = record_samples(draft, fit.served.preprocessing.target_scale)
+    samples = record_samples(draft, scale)
     model = load_graph(name, 0, graph, build_manifest(draft, graph, samples, training, example), Device())
-    notes = diagnostics.about_data(table, data, strengths) + assessed.notes
+    notes = diagnostics.about_data(table, data, strengths) + fit.notes + assessed.notes
     return Candidate(model, files, networks, answers, difference, notes)
 
 
-def _network_files(network: Network, data: Dataset) -> dict[str, bytes]:
-    graph = export(network.preprocessing, network.layers, data.task, data.features)
-    with float32_on_cpu():
-        return {GRAPH: graph, KERAS: keras_bytes(to_keras(network.layers))}
+def _network_files(network: Network) -> dict[str, bytes]:
+    return {GRAPH: network.graph, KERAS: network.keras_file}
 
 
-def _check_against_keras(model: Model, network: Network, data: Dataset) -> float:
-    preprocess = Preprocessor(network.preprocessing, data.features)
-    scale = network.preprocessing.target_scale
-    with float32_on_cpu():
-        in_keras = to_keras(network.layers)
-
-        def by_keras(rows: Array) -> Array:
-            outputs: Array = in_keras(preprocess(rows)).numpy().astype(np.float64)
-            return outputs * scale + network.preprocessing.target_centre
-
-        return check_export(model, with_synthetic_rows(model, data.rows), by_keras, scale)
-
-
-def _describe(data: Dataset) -> Manifest:
+def _describe(data: Dataset, session: Session) -> Manifest:
     """Say what the graphs take and answer, which is all that running them needs."""
     meaning: Meaning = "probabilities"
     if data.classes is None:
@@ -117,6 +108,7 @@ def _describe(data: Dataset) -> Manifest:
         classes=data.classes,
         threshold=DEFAULT if data.task == "binary" else None,
         output=output_name(data.task),
+        noise_output=NOISE if any(tensor.name == NOISE for tensor in session.outputs) else None,
         meaning=meaning,
     )
 

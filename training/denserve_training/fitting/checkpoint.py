@@ -3,7 +3,9 @@
 import hashlib
 import io
 import json
+import time
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,16 +17,14 @@ from denserve_serving.store.layout import Store, check_name
 from denserve_serving.store.records import write_whole
 from denserve_serving.store.writer import editing
 
+_CHECKPOINT_SECONDS = 1.0
+_LAYOUT = 2  # Raise it when a change to a fit makes its old checkpoints useless.
+
 
 @dataclass(frozen=True)
 class Checkpoint:
     facts: dict[str, Any]  # Anything that JSON can hold.
     arrays: dict[str, list[Array]]
-
-
-def checkpoint_key(inputs: Any) -> str:
-    """Hash all that a fit depends on. A checkpoint that was saved under another key is ignored."""
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
 
 
 class CheckpointFile:
@@ -62,3 +62,23 @@ class CheckpointFile:
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
+
+
+class Checkpoints:
+    """One fit's checkpoints. With no file, none is kept."""
+
+    def __init__(self, file: CheckpointFile | None, inputs: Any) -> None:
+        """`inputs` is all that the fit depends on, as JSON can hold it. A checkpoint of other inputs is ignored."""
+        self._file = file
+        self._key = hashlib.sha256(json.dumps([_LAYOUT, inputs], sort_keys=True).encode()).hexdigest()
+        self._saved_at = time.monotonic()
+
+    def load(self) -> Checkpoint | None:
+        if self._file is None:
+            return None
+        return self._file.load(self._key)
+
+    def save_if_due(self, make: Callable[[], Checkpoint]) -> None:
+        if self._file is not None and time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS:
+            self._file.save(self._key, make())
+            self._saved_at = time.monotonic()

@@ -1,5 +1,6 @@
 """Starting from a published version."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,11 +9,12 @@ from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.loading import load_live
 from denserve_serving.runtime.device import Device
 from denserve_serving.store.layout import KERAS, Store, held_out_file, parse_version
-from denserve_serving.store.manifest import Holdout, Manifest, Training
+from denserve_serving.store.manifest import Holdout, Manifest, RegressionLoss, Training
 from denserve_training.data.holdout import has_same_clock, has_same_id
 from denserve_training.data.table import Table, describe_target
-from denserve_training.fitting.hyperparameters import LayerShape
-from denserve_training.network.layers import Dense
+
+# The default network keeps all that it needs in its Keras file, and records only this as its preparation.
+ENSEMBLE = {"network": "ensemble"}
 
 
 class SavedNetwork(NamedTuple):
@@ -33,11 +35,22 @@ class SourceVersion:
     def served(self) -> SavedNetwork:
         return SavedNetwork(self.folder / KERAS, self.training.preparation)
 
-    def blind_to(self, rule: Holdout) -> list[SavedNetwork]:
+    @property
+    def is_ensemble(self) -> bool:
+        return self.training.preparation == ENSEMBLE
+
+    @property
+    def loss(self) -> RegressionLoss | None:
+        if self.manifest.task != "regression":
+            return None
+        return self.training.loss or "squared"
+
+    def blind_to(self, rule: Holdout, say: Callable[[str], None]) -> list[SavedNetwork]:
         """Return, for each of a rule's folds, a network that has not learned from its held-out rows; or else none."""
         own = self.training.holdout
         is_same_split = own.rule == rule.rule and has_same_id(own, rule) and has_same_clock(own, rule)
         if not is_same_split or (own.time and rule.time and own.time.cutoff > rule.time.cutoff):
+            say(f"{self.label} may have learned from the held-out rows, so the network that is judged starts afresh.")
             return []
         networks = [
             SavedNetwork(self.folder / held_out_file(fold, KERAS), network.preparation)
@@ -69,25 +82,11 @@ def check_table_fits(table: Table, source: SourceVersion) -> None:
     lacking = [feature.name for feature in earlier.features if kinds.get(feature.name) != feature.kind]
     if lacking:
         raise InputError(f"{source.label} takes {show_all(lacking)}, which this table does not give")
+    if table.spec.loss not in (None, source.loss):
+        raise InputError(f"{source.label} was fitted with the {source.loss} loss, which a warm start keeps")
     has_same_target = table.target.task == earlier.task and table.target.classes == earlier.classes
     if len(table.features) != len(earlier.features) or not has_same_target:
         raise InputError(
             f"{source.label} has other features or another target: it is {earlier.task}, "
             f"with classes {show_all(earlier.classes or ()) or 'none'}, and this is a {describe_target(table.target)}"
         )
-
-
-def shape_of(layer: Dense) -> LayerShape:
-    return LayerShape(len(layer.bias), layer.activation)
-
-
-def layers_that_fit(source: list[Dense], wanted: list[LayerShape]) -> list[Dense]:
-    """Return the leading layers that have the same size and activation. An output layer fits only an output layer."""
-    fitting = []
-    for layer, shape in zip(source[:-1], wanted[:-1], strict=False):
-        if shape_of(layer) != shape:
-            break
-        fitting.append(layer)
-    if len(fitting) + 1 == len(source) == len(wanted):
-        return source
-    return fitting

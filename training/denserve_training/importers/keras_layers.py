@@ -50,6 +50,8 @@ class KerasNetwork:
 
 def layer_entries(model: Any) -> list[Config]:
     """List the layers in a model's description, and refuse it if one is of a kind that is not read."""
+    if model["class_name"] == "KerasEnsemble":
+        raise InputError("it is a store's model.keras, which lacks the preprocessing: copy the version's folder")
     if model["class_name"] not in ("Sequential", "Functional", "Model"):
         raise InputError(f"it is a {show(model['class_name'])}, and only Sequential and Functional models are read")
     config = model["config"]

@@ -12,10 +12,11 @@ from denserve_serving.inference.model import Model
 from denserve_serving.inference.samples import synthetic_rows
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Feature, Samples, Task
-from denserve_training.network.graph_writer import INPUT, GraphWriter, RowShape
+from denserve_training.network.graph_writer import INPUT, GraphWriter, Output, RowShape
 from denserve_training.network.layers import Dense, Layer
 from denserve_training.network.preprocessing import Preprocessing
 
+NOISE = "noise"  # A regression's second output.
 TOLERANCE = 1e-5
 CHECKED_BATCHES = (1, 2, 7, 64, 1000)
 # Another CPU or a GPU adds in another order, so a version is held to its samples less tightly than to Keras.
@@ -33,7 +34,7 @@ def output_name(task: Task) -> str:
 
 
 def export(preprocessing: Preprocessing, layers: list[Dense], task: Task, features: list[Feature]) -> bytes:
-    """Write a network that was trained here, with its preprocessing."""
+    """Write listed layers that were trained here, with their preprocessing."""
     if preprocessing.clip is None and preprocessing.width == len(preprocessing.numbers) == len(preprocessing.scale):
         # The scale can join the first layer at no cost in precision, unlike the centre, and that saves a slow node.
         first = replace(layers[0], weights=layers[0].weights * np.array(preprocessing.scale)[:, None])
@@ -48,10 +49,13 @@ def export(preprocessing: Preprocessing, layers: list[Dense], task: Task, featur
         dtype = np.float64
         tensor = graph.add("Mul", graph.cast(tensor, dtype), np.float64(preprocessing.target_scale))
         tensor = graph.add("Add", tensor, np.float64(preprocessing.target_centre))
-    metadata = []
+    return graph.finish([Output(tensor, output_name(task), len(layers[-1].bias), dtype)], metadata_for(features))
+
+
+def metadata_for(features: list[Feature]) -> list[tuple[str, str]]:
     if any(feature.kind in ("category", "date") for feature in features):
-        metadata.append((NEEDS_MANIFEST, "it takes categories or dates as codes that the manifest defines"))
-    return graph.finish(tensor, output_name(task), len(layers[-1].bias), dtype, metadata)
+        return [(NEEDS_MANIFEST, "it takes categories or dates as codes that the manifest defines")]
+    return []
 
 
 def export_layers(layers: list[Layer], row_shape: RowShape, input_name: str | None, output: str | None) -> bytes:
@@ -63,7 +67,7 @@ def export_layers(layers: list[Layer], row_shape: RowShape, input_name: str | No
     for layer in layers:
         tensor = graph.layer(tensor, layer, last=layer is layers[-1])
     width = [len(layer.bias) for layer in layers if isinstance(layer, Dense)][-1]
-    return graph.finish(tensor, output or "output", width, np.float32)
+    return graph.finish([Output(tensor, output or "output", width, np.float32)])
 
 
 def with_synthetic_rows(model: Model, rows: Array) -> Array:
@@ -80,7 +84,9 @@ def check_export(model: Model, rows: Array, reference: Callable[[Array], Array],
     for size in CHECKED_BATCHES:
         count = min(len(rows), _PASSES_PER_BATCH_SIZE * size)
         got = np.concatenate([model.predict(rows[at : min(at + size, count)]).values for at in range(0, count, size)])
-        difference = float(np.abs(got.reshape(count, -1) - expected[:count]).max()) / scale
+        # float32 cannot do better on an answer that lies many deviations out, as one on a log scale can.
+        room = np.maximum(scale, np.abs(expected[:count] - np.median(expected, axis=0)))
+        difference = float((np.abs(got.reshape(count, -1) - expected[:count]) / room).max())
         if not difference <= TOLERANCE:
             raise DenserveError(
                 f"the exported model differs from Keras by {difference:.2g} on batches of {size}, "

@@ -1,7 +1,7 @@
 """Writes ONNX graphs node by node. Keras's own export writes files that do not load, or that ask for constants."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
@@ -30,6 +30,13 @@ _OPERATORS: dict[str, tuple[str, dict[str, float]]] = {
 }
 
 
+class Output(NamedTuple):
+    tensor: str
+    name: str
+    width: int
+    dtype: type[np.floating[Any]]
+
+
 class GraphWriter:
     """Methods take and return tensor names. An array in place of a name becomes a constant."""
 
@@ -46,7 +53,7 @@ class GraphWriter:
         self._nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
-    def cast(self, tensor: str, dtype: type[np.floating[Any]]) -> str:
+    def cast(self, tensor: str, dtype: type[np.number[Any]]) -> str:
         return self.add("Cast", tensor, to=_element(dtype))
 
     def layer(self, tensor: str, layer: Layer, last: bool) -> str:
@@ -91,17 +98,13 @@ class GraphWriter:
         operator, attributes = _OPERATORS[activation]
         return self.add(operator, tensor, **attributes)
 
-    def finish(
-        self,
-        tensor: str,
-        name: str,
-        width: int,
-        dtype: type[np.floating[Any]],
-        metadata: Sequence[tuple[str, str]] = (),
-    ) -> bytes:
-        nodes = [*self._nodes, helper.make_node("Identity", [tensor], [name])]
-        output = helper.make_tensor_value_info(name, _element(dtype), ["rows", width])
-        graph = helper.make_graph(nodes, "denserve", [self._input], [output], self._constants)
+    def finish(self, outputs: Sequence[Output], metadata: Sequence[tuple[str, str]] = ()) -> bytes:
+        nodes = [*self._nodes, *(helper.make_node("Identity", [output.tensor], [output.name]) for output in outputs)]
+        described = [
+            helper.make_tensor_value_info(output.name, _element(output.dtype), ["rows", output.width])
+            for output in outputs
+        ]
+        graph = helper.make_graph(nodes, "denserve", [self._input], described, self._constants)
         model = helper.make_model(
             graph, producer_name="denserve", ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", _OPSET)]
         )
@@ -114,5 +117,5 @@ class GraphWriter:
         return name
 
 
-def _element(dtype: type[np.floating[Any]]) -> int:
+def _element(dtype: type[np.number[Any]]) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

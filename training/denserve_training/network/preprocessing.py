@@ -1,10 +1,7 @@
-"""From encoded rows to the network's inputs: scaling, piecewise-linear encoding, one-hot and missing indicators.
+"""From encoded rows to the inputs of listed layers: scaling, one-hot and missing indicators.
 
 It exists only as ONNX nodes. They begin the exported graph, and training runs the same nodes to feed Keras.
 """
-
-from collections.abc import Collection
-from itertools import pairwise
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,24 +9,19 @@ from pydantic import BaseModel
 from denserve_serving.inference import calendar
 from denserve_serving.runtime.session import Array, Session
 from denserve_serving.store.manifest import Feature
-from denserve_training.network.graph_writer import INPUT, GraphWriter
+from denserve_training.network.graph_writer import INPUT, GraphWriter, Output
+from denserve_training.network.inputs import InputColumn
 
-_MAX_BINS = 48  # For one feature.
-_MAX_TOTAL_BINS = 256
-_ROWS_PER_BIN = 100
-_MIN_BIN_WIDTH = 1e-12
-_MAX_ONE_HOT = 256  # For one feature. Rarer categories share the code of an unseen one.
+MAX_ONE_HOT = 256  # For one feature. Rarer categories share the code of an unseen one.
 _TINY_TABLE_ROWS = 100
-_CLIP_DEVIATIONS = 5.0
-_SAMPLE_ROWS = 100_000
 _PASS_ROWS = 1024
-_CALENDAR_KINDS = ["category", "number", "category", "number"]  # Month, day, weekday and hour.
 
 
 class Preprocessing(BaseModel):
     """Columns are those of the graph's input. All but `centre` and `scale` work on the scaled values.
 
-    The fields' names are keys in manifests.
+    The fields' names are keys in manifests. Only format 1's default network has `clip` and `ramps`, which a warm start
+    from it keeps.
     """
 
     centre: list[float]
@@ -100,7 +92,8 @@ class Preprocessor:
 
     def __init__(self, preprocessing: Preprocessing, features: list[Feature]) -> None:
         graph = GraphWriter(len(preprocessing.centre))
-        self._session = Session(graph.finish(preprocessing.write(graph), "inputs", preprocessing.width, np.float32))
+        inputs = Output(preprocessing.write(graph), "inputs", preprocessing.width, np.float32)
+        self._session = Session(graph.finish([inputs]))
         self._dates = calendar.date_columns(features)
         self.width = preprocessing.width
 
@@ -112,50 +105,25 @@ class Preprocessor:
         return inputs
 
 
-def fit_preprocessing(
-    rows: Array,
-    features: list[Feature],
-    plain: bool,
-    absolute_time: bool,
-    target: Array | None = None,
-    unused: Collection[int] = (),
-) -> Preprocessing:
-    """Learn the preprocessing from training rows, and the scaling of a regression's `target`.
-
-    `plain` leaves each number as one scaled input, for a spec that lists its layers. `unused` columns have no effect.
-    """
-    dates = calendar.date_columns(features)
-    parts = calendar.with_calendar(rows[:, dates], list(range(len(dates))))[:, len(dates) :]
-    kinds = [feature.kind for feature in features] + _CALENDAR_KINDS * len(dates)
-    bins = min(_MAX_BINS, _MAX_TOTAL_BINS // max(1, kinds.count("number")), len(rows) // _ROWS_PER_BIN)
-    result = Preprocessing(centre=[0] * len(kinds), scale=[0] * len(kinds))
-    if not plain:
-        result.clip = _CLIP_DEVIATIONS
-    if target is not None:
-        result.target_centre = float(target.mean())
-        result.target_scale = float(target.std()) or 1.0
-    # Low pieces leave a small table to the smooth inputs first, and tall ones let a large table show its steps.
-    result.ramp_height = min(0.5, max(0.1, len(rows) / 50_000))
-    for column, (kind, values) in enumerate(zip(kinds, [*rows.T, *parts.T], strict=True)):
+def fit_preprocessing(rows: Array, columns: list[InputColumn]) -> Preprocessing:
+    """Learn the preprocessing from training rows, as the graph takes them. Each number stays one scaled input."""
+    result = Preprocessing(centre=[0] * len(columns), scale=[0] * len(columns))
+    for index, (column, values) in enumerate(zip(columns, rows.T, strict=True)):
+        if column.kind == "unused":
+            continue
         present = values[~np.isnan(values)]
-        if column in unused:
-            present = present[:0]
-        if column < len(features) and 0 < len(present) < len(values):
-            result.gaps.append(column)
-        if kind == "category":
+        if 0 < len(present) < len(values):
+            result.gaps.append(index)
+        if column.kind == "category":
             # Codes start at 1, so that an unseen category and a missing value, both 0, are all zeros in one-hot.
-            result.centre[column] = -1
-            result.scale[column] = 1
-            result.flags += [(column, code + 1) for code in _common_codes(present, len(rows))]
-        elif kind != "date" or absolute_time:
-            result.numbers.append(column)
-            if not len(present) or present.min() == present.max():
-                continue  # A constant column keeps a scale of 0, and so has no effect.
-            result.centre[column] = float(present.mean())
-            result.scale[column] = float(1 / present.std())
-            if not plain:
-                sample = (present[:: len(present) // _SAMPLE_ROWS + 1] - present.mean()) / present.std()
-                result.ramps += [(column, low, high) for low, high in _bins(sample, bins)]
+            result.centre[index] = -1
+            result.scale[index] = 1
+            result.flags += [(index, code + 1) for code in _common_codes(present, len(rows))]
+            continue
+        result.numbers.append(index)
+        if len(present) and present.min() < present.max():  # A constant column keeps a scale of 0, and has no effect.
+            result.centre[index] = float(present.mean())
+            result.scale[index] = float(1 / present.std())
     return result
 
 
@@ -164,20 +132,8 @@ def _common_codes(codes: Array, rows: int) -> list[int]:
     if rows <= _TINY_TABLE_ROWS:
         min_count = 1
     counts = np.bincount(codes[codes >= 0].astype(np.int64))
-    common = np.argsort(-counts, kind="stable")[:_MAX_ONE_HOT]
+    common = np.argsort(-counts, kind="stable")[:MAX_ONE_HOT]
     return sorted(int(code) for code in common if counts[code] >= min_count)
-
-
-def _bins(values: Array, count: int) -> list[tuple[float, float]]:
-    """Cut values at quantiles. Where one fills many bins (a column of mostly zeros), the other values share those."""
-    if count < 2:
-        return []
-    distinct, counts = np.unique(values, return_counts=True)
-    weights = np.cumsum(np.minimum(counts, max(1, len(values) // (4 * count))))
-    edges = np.unique(distinct[np.searchsorted(weights, np.linspace(0, weights[-1], count + 1))]).tolist()
-    if len(edges) <= 2:  # One bin would only repeat the scaled input.
-        return []
-    return [(low, high) for low, high in pairwise(edges) if high - low > _MIN_BIN_WIDTH]
 
 
 def _selection(count: int, columns: Array) -> Array:

@@ -12,12 +12,13 @@ from denserve_serving.inference.model import Model
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Scores
 from denserve_training.evaluation.held_out import Answers
-from denserve_training.evaluation.scores import baseline_losses, row_losses
+from denserve_training.evaluation.losses import Losses
 from denserve_training.evaluation.tally import Tally
 from denserve_training.release import gate
 from denserve_training.release.evaluation_set import EvaluationSet
-from denserve_training.release.gate import Losses
 from denserve_training.release.verdict import Check
+
+_BESIDE_THE_FIT = {"seed", "threshold", "floors"}
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,16 @@ class Comparison:
     answers: Answers  # The new version's.
 
     def losses(self, answers: Answers) -> Losses:
+        rows = self.rows
+        at = answers.rows
         task = self.new.manifest.task
-        labels = self.rows.labels[answers.rows]
-        baseline = baseline_losses(task, self.rows.prior, labels)
-        return Losses(row_losses(task, answers.values, labels), baseline, self.rows.clusters(answers.rows))
+        return Losses.of(task, answers.values, rows.labels[at], rows.weights[at], rows.prior, rows.clusters(at))
 
     def scores(self) -> Scores:
         answers = self.answers
-        return Tally(self.new.decider).add(answers.values, self.rows.labels[answers.rows], answers.graph_picks).scores()
+        labels = self.rows.labels[answers.rows]
+        weights = self.rows.weights[answers.rows]
+        return Tally(self.new.decider).add(answers.values, labels, answers.graph_picks, weights=weights).scores()
 
     def pair_with(self, champion: Model) -> Pairing | None:
         """Return None if too few rows are fair to both."""
@@ -68,8 +71,8 @@ class Comparison:
         best = min(pairings, key=self._lead)
         checks = [self._against("live", f"the live version {live.champion.version}", live, tried=1)]
         if best is not live:
-            champion = f"the best earlier version, {best.champion.version}"
-            checks.append(self._against("best", champion, best, tried=len(pairings)))
+            which = f"the best earlier version, {best.champion.version}"
+            checks.append(self._against("best", which, best, tried=len(pairings)))
         if self._lead(best) > 0:
             return checks, self.new.version
         return checks, best.champion.version
@@ -98,11 +101,18 @@ class Comparison:
 
     def _against(self, name: str, champion: str, pairing: Pairing, tried: int) -> Check:
         old = self.losses(pairing.theirs).own
-        return gate.against(name, champion, self.new.manifest.task, self.losses(pairing.ours), old, tried)
+        # A new spec must show that it is no worse than the live one's, whatever the luck of a cutoff.
+        is_forecast = self.rows.is_forecast and (name == "best" or _fits_alike(self.new, pairing.champion))
+        return gate.against(name, champion, self.new.manifest.task, self.losses(pairing.ours), old, tried, is_forecast)
 
     def _lead(self, pairing: Pairing) -> float:
         """Return how much lower the new version's loss is. Champions have different rows, so only this compares."""
         return float(self.losses(pairing.theirs).own.mean() - self.losses(pairing.ours).own.mean())
+
+
+def _fits_alike(one: Model, other: Model) -> bool:
+    specs = [model.manifest.training.spec if model.manifest.training else {} for model in (one, other)]
+    return all(specs[0].get(key) == specs[1].get(key) for key in {*specs[0], *specs[1]} - _BESIDE_THE_FIT)
 
 
 def has_goal(model: Model) -> bool:

@@ -1,6 +1,6 @@
 """The labelled rows on which the gate compares versions: held-out rows, or a test table."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,7 @@ class EvaluationData:
 class LabelledRows(NamedTuple):
     rows: Array
     labels: Array
+    weights: Array
     notes: list[str]
 
 
@@ -61,8 +62,10 @@ class HeldOutSet:
         self._store = store
         self._training = training
         self.labels = training.data.labels
+        self.weights = training.data.weights
         self.prior = held_out_prior(training.data)
         self.new = training.answers
+        self.is_forecast = training.data.rule.time is not None
         self.notes: list[str] = []
         self.left_out = ""
 
@@ -86,10 +89,12 @@ class TestSet:
         self._new_model = new
         self._read = read_labelled(test, new, new)
         self.labels = self._read.labels
+        self.weights = self._read.weights
+        self.is_forecast = False
         self.notes = list(self._read.notes)  # What was skipped or assumed in the file.
         classes = new.manifest.classes
         is_unknown = (self.labels < 0) & (classes is not None)
-        self._is_kept = ~np.isnan(self.labels) & ~is_unknown
+        self._is_kept = ~np.isnan(self.labels) & ~is_unknown & (self.weights > 0)
         keeps_wild = training is not None and training.table.spec.keep_wild_labels
         if classes is None and not keeps_wild and len(wild := find_wild(self.labels)):
             self._is_kept[wild] = False
@@ -101,8 +106,8 @@ class TestSet:
         self.prior = [0.0]
         if new.manifest.training is not None:
             self.prior = new.manifest.training.prior
-        elif self._is_kept.any():
-            self.prior = prior_of(new.manifest.task, self.labels[self._is_kept], len(classes or ()))
+        elif len(kept := np.flatnonzero(self._is_kept)):
+            self.prior = prior_of(new.manifest.task, self.labels[kept], len(classes or ()), self.weights[kept])
         parts = []
         if unknown := int(is_unknown.sum()):
             parts.append(f"{plural(unknown, 'row')} whose label is not one of {show_all(classes or ())}")
@@ -124,10 +129,9 @@ class TestSet:
         is_met = (self._in_training >= 0) & (model.manifest.training is not None)
         parts = []
         if len(fresh := np.flatnonzero(self._is_kept & ~is_met)):
-            result = model.predict(rows[fresh])
-            parts.append(Answers(fresh, result.values, result.graph_picks))
+            parts.append(Answers.of(fresh, model.predict(rows[fresh])))
         if unseen is not None and len(met := np.flatnonzero(self._is_kept & np.isin(self._in_training, unseen.rows))):
-            parts.append(Answers(met, unseen.at(self._in_training[met]).values))
+            parts.append(replace(unseen.at(self._in_training[met]), rows=met))
         return Answers.join(parts)
 
     def _find_in_training(self) -> Array:
@@ -161,13 +165,15 @@ def read_labelled(test: TestTable, model: Model, newest: Model) -> LabelledRows:
     file = ModelFile(test.source, test.options, model, test.target, test.missing, newest)
     rows = []
     labels = []
+    weights = []
     for batch in file.batches():
         if batch.labels is not None:
             rows.append(batch.rows)
             labels.append(batch.labels)
+            weights.append(batch.weights)
     if not rows:
         raise InputError(f"{describe_source(test.source)} has no labelled rows: name its labels with --target")
-    return LabelledRows(np.concatenate(rows), np.concatenate(labels), file.notes)
+    return LabelledRows(np.concatenate(rows), np.concatenate(labels), np.concatenate(weights), file.notes)
 
 
 def _hash_encoded(rows: Array) -> Array:

@@ -1,14 +1,14 @@
 """Checks a version's losses, decisions and scores. Pure functions of figures: `judging` gathers them."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from denserve_serving.errors import plural, show
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Estimate, Label, Scores, Task, Training
-from denserve_training.evaluation.intervals import is_clearly_positive, mean_of, skill_of
+from denserve_training.evaluation.intervals import is_clearly_positive, mean_of
+from denserve_training.evaluation.losses import Losses
 from denserve_training.evaluation.scores import loss_name
 from denserve_training.release.verdict import Check
 
@@ -18,26 +18,14 @@ MIN_CLUSTERS = 8
 _STANDARD_ERRORS = 2
 _SEED_SHARE = 0.02
 _SEED_BASELINE_SHARE = 0.005
+# In a split by time, the last few days before a cutoff sway a network's answers for the whole period after it. That is
+# one piece of luck, which no standard error over those rows can show. It gets this share of the champion's lead.
+_FORECAST_SHARE = 0.15
 # A class's recall has ended when it is under this share of what it was.
 _ENDED_SHARE = 1 / 3
 _ENDED_STANDARD_ERRORS = 3
 _ENDED_BY_THRESHOLD_STANDARD_ERRORS = 1.5  # No luck is in a number that a person gave.
 _LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
-
-
-class Losses(NamedTuple):
-    """A version's loss on each of some rows, beside the baseline's. Rows of one cluster are not independent."""
-
-    own: Array
-    baseline: Array
-    clusters: Array
-
-    @property
-    def skill(self) -> Estimate:
-        return skill_of(self.own, self.baseline, self.clusters)
-
-    def describe(self, task: Task) -> str:
-        return f"{loss_name(task)} {self.own.mean():.4g} against {self.baseline.mean():.4g}"
 
 
 def promised_skill(training: Training) -> Estimate:
@@ -53,7 +41,9 @@ def promised_skill(training: Training) -> Estimate:
     return Estimate(value=value, error=2 * math.sqrt(abs(value) / max(1, training.held_out_rows)))
 
 
-def against(name: str, champion: str, task: Task, new: Losses, old: Array, tried: int = 1) -> Check:
+def against(
+    name: str, champion: str, task: Task, new: Losses, old: Array, tried: int = 1, is_forecast: bool = False
+) -> Check:
     """Compare two versions' losses, row for row. The best of several champions that were `tried` owes more to luck."""
     excess = mean_of(new.own - old, new.clusters)
     old_loss = float(old.mean())
@@ -61,6 +51,8 @@ def against(name: str, champion: str, task: Task, new: Losses, old: Array, tried
     noise = _SEED_BASELINE_SHARE * baseline_loss
     if task == "regression":  # A near-perfect fit must not be allowed to get many times worse.
         noise = min(noise, old_loss / 2 + 1e-4 * baseline_loss)
+    if is_forecast:
+        noise += _FORECAST_SHARE * max(0, baseline_loss - old_loss)
     allowed = (_STANDARD_ERRORS + math.log10(tried)) * excess.error + _SEED_SHARE * old_loss + noise
     figures = {"loss": float(new.own.mean()), "other_loss": old_loss, "allowed": allowed, "rows": len(old)}
     passed = excess.value <= allowed

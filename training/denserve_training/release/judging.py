@@ -13,6 +13,7 @@ from denserve_serving.store.layout import Store
 from denserve_serving.store.manifest import Manifest
 from denserve_training.data.holdout import has_same_clock, has_same_id
 from denserve_training.evaluation.held_out import Answers, unseen_answers
+from denserve_training.evaluation.losses import Losses
 from denserve_training.evaluation.threshold import pick_threshold
 from denserve_training.release import feature_checks, gate
 from denserve_training.release.comparison import Comparison
@@ -175,10 +176,13 @@ def _settle(finding: Finding, is_tested: bool, is_borne_out: bool, is_tried: boo
 
 
 def _shares_agree(finding: Finding, comparison: Comparison) -> bool:
-    return finding.shift is None or finding.shift.is_borne_out_by(comparison.rows.labels[comparison.answers.rows])
+    rows = comparison.answers.rows
+    return finding.shift is None or finding.shift.is_borne_out_by(
+        comparison.rows.labels[rows], comparison.rows.weights[rows]
+    )
 
 
-def _neither_has_skill(live: Model, losses: gate.Losses) -> bool:
+def _neither_has_skill(live: Model, losses: Losses) -> bool:
     training = live.manifest.training
     return losses.skill.value <= 0 and (training is None or gate.promised_skill(training).value <= 0)
 

@@ -15,9 +15,10 @@ from denserve_training.data.holdout import has_same_clock, has_same_id
 from denserve_training.evaluation.assessment import held_out_prior
 from denserve_training.evaluation.held_out import Answers
 from denserve_training.evaluation.intervals import is_clearly_positive, mean_of
-from denserve_training.evaluation.scores import baseline_losses, prior_of, row_losses
+from denserve_training.evaluation.losses import Losses
+from denserve_training.evaluation.scores import prior_of
 from denserve_training.release.feature_checks import Records
-from denserve_training.release.gate import MIN_ROWS, Losses, promised_skill
+from denserve_training.release.gate import MIN_ROWS, promised_skill
 
 Cause = Literal["inverted", "shuffled", "changed", "share"]
 
@@ -42,9 +43,9 @@ class ShareShift:
     after: float
     text: str
 
-    def is_borne_out_by(self, labels: Array) -> bool:
+    def is_borne_out_by(self, labels: Array, weights: Array) -> bool:
         """Whether the class's share of these labels is nearer to tonight's than to what it was."""
-        share = float(np.mean(labels == self.label))
+        share = float(np.average(labels == self.label, weights=weights))
         return (share < math.sqrt(self.before * self.after)) == (self.after < self.before)
 
 
@@ -115,7 +116,7 @@ def _lost_relation(records: Records, data: Dataset, live: Answers, shift: ShareS
     values = live.values
     prior = held_out_prior(data)
     if shift is not None:
-        prior = prior_of(data.task, data.labels[live.rows], len(prior))
+        prior = prior_of(data.task, data.labels[live.rows], len(prior), data.weights[live.rows])
         values = _for_other_shares(values, records.before.prior, prior)
     losses = _losses(data, live.rows, values, prior)
     skill = losses.skill
@@ -163,7 +164,7 @@ def _share_shift(records: Records, data: Dataset) -> ShareShift | None:
     """Find a class whose share has fallen or risen far: in all the rows or, where time matters, in the latest."""
     before = records.before
     after = records.after
-    if data.classes is None:
+    if data.classes is None or before.spec.get("weight") != after.spec.get("weight"):
         return None
     # The more classes are tried, the further luck takes one of them.
     limit = _SHARE_STANDARD_ERRORS + math.log10(max(1, len(data.classes) - 1))
@@ -187,8 +188,9 @@ def _share_shift(records: Records, data: Dataset) -> ShareShift | None:
 def _independent_rows(data: Dataset) -> float:
     """Return how many independent rows would pin down the commonest class's share as well as these do."""
     is_commonest = data.labels == np.bincount(data.labels.astype(np.int64)).argmax()
-    error = mean_of(is_commonest.astype(np.float64), data.groups).error
-    return min(len(data.labels), float(is_commonest.var()) / max(error**2, 1e-30))
+    share = float(np.average(is_commonest, weights=data.weights))
+    error = mean_of(data.weights * (is_commonest - share), data.groups).error
+    return min(len(data.labels), share * (1 - share) / max(error**2, 1e-30))
 
 
 def _have_shifted(before: float, after: float, rows_before: float, rows_after: float, ratio: float, z: float) -> bool:
@@ -220,11 +222,12 @@ def _for_other_shares(probabilities: Array, before: list[float], after: list[flo
 
 
 def _losses(data: Dataset, rows: Array, values: Array, prior: list[float]) -> Losses:
-    labels = data.labels[rows]
-    return Losses(row_losses(data.task, values, labels), baseline_losses(data.task, prior, labels), data.clusters(rows))
+    return Losses.of(data.task, values, data.labels[rows], data.weights[rows], prior, data.clusters(rows))
 
 
 def _is_same_split(one: Training, other: Training) -> bool:
+    if one.spec.get("weight") != other.spec.get("weight"):
+        return False
     return has_same_id(one.holdout, other.holdout) and has_same_clock(one.holdout, other.holdout)
 
 

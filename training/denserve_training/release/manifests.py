@@ -21,6 +21,7 @@ def build_manifest(
         threshold=described.threshold,
         output=described.output,
         label_output=described.label_output,
+        noise_output=described.noise_output,
         graph_labels=described.graph_labels,
         class_columns=described.class_columns,
         meaning=described.meaning,

@@ -86,8 +86,8 @@ def publish_threshold(
         old_threshold=manifest.threshold,
         before=scores_of(decision_shares(before.confusion)),
         after=scores,
-        rows=sum(after),
-        positives=after.positives,
+        rows=round(sum(after)),
+        positives=round(after.positives),
         notes=notes + about_goal(goal, threshold, counts),
     )
 
@@ -105,11 +105,11 @@ def _counts(live: Model, test: TestTable | None) -> tuple[ProbabilityCounts, lis
                 "give labelled rows that are new to it with --test FILE"
             )
         return training.counts, []
-    rows, labels, notes = read_labelled(test, live, live)
-    known = labels >= 0
+    rows, labels, weights, notes = read_labelled(test, live, live)
+    known = (labels >= 0) & (weights > 0)
     if not known.any():
         raise InputError(f"no row of the --test file has a label that {show(live.name)} knows")
-    return count_probabilities(live.predict(rows[known]).values, labels[known]), notes
+    return count_probabilities(live.predict(rows[known]).values, labels[known], weights[known]), notes
 
 
 def _goal_of(training: Training) -> Any:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from denserve_training.fitting.fitter import History
+from denserve_training.fitting.fit import LearningCurve
 from denserve_training.report.findings import Calibration, Ranking, Residuals
 
 _BLUE = "#1f62b0"
@@ -30,12 +30,11 @@ _STYLE: dict[Any, Any] = {
 _NEEDLESS = re.compile(r' xmlns(:\w+)?="[^"]*"|(?<=<g) id="[^"]*"|<metadata>.*?</metadata>', re.DOTALL)
 
 
-def losses(histories: list[History], loss: str) -> Markup:
+def losses(curves: list[LearningCurve], loss: str) -> Markup:
     def draw(axes: Axes) -> None:
-        for history in histories:
-            for curve, colour in ((history.losses, _BLUE), (history.validation_losses, _ORANGE)):
-                axes.plot(np.arange(len(curve)) + 1, curve, color=colour, linewidth=1.2)
-            axes.plot(history.best_epoch, history.best_loss, "o", color=_ORANGE)
+        for curve in curves:
+            axes.plot(curve.epochs, curve.training, color=_BLUE, linewidth=1.2)
+            axes.plot(curve.epochs, curve.validation, color=_ORANGE, linewidth=1.2)
         axes.set_ylim(bottom=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 

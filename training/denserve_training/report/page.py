@@ -12,11 +12,12 @@ from denserve_serving.errors import plural
 from denserve_serving.inference.model import Model
 from denserve_serving.runtime.session import Array
 from denserve_training.data.dataset import Dataset
+from denserve_training.evaluation.conformal import measure_coverage
 from denserve_training.evaluation.held_out import Answers
 from denserve_training.evaluation.scores import loss_name
 from denserve_training.evaluation.tally import Tally
 from denserve_training.fitting.candidate import Candidate
-from denserve_training.fitting.fitter import Fit
+from denserve_training.fitting.fit import Fit
 from denserve_training.release.publishing import Published
 from denserve_training.release.verdict import Verdict
 from denserve_training.report import charts, findings, importance
@@ -35,7 +36,6 @@ class TrainingReport:
     model: Model
     columns: list[tuple[str, str]]
     notes: list[str]
-    networks: int
     loss_chart: Markup
     held_out: dict[str, Any] | None  # The page's sections about held-out rows, by name.
 
@@ -48,7 +48,6 @@ class TrainingReport:
             columns=self.columns,
             notes=self.notes,
             loss=loss_name(manifest.task),
-            networks=self.networks,
             losses=self.loss_chart,
             held=self.held_out,
             verdict=verdict,
@@ -58,20 +57,16 @@ class TrainingReport:
 
 
 def make_report(candidate: Candidate, data: Dataset, fit: Fit, columns: list[tuple[str, str]]) -> TrainingReport:
-    loss_label = loss_name(data.task)
-    if data.task == "regression":
-        loss_label += ", scaled"
-    loss_chart = charts.losses(fit.histories, loss_label)
+    loss_chart = charts.losses(fit.curves, fit.curve_label)
     held_out = None
     if candidate.answers is not None:
         held_out = _held_out_sections(candidate, candidate.answers, data, _affordable_rows(data, fit))
-    return TrainingReport(candidate.model, columns, candidate.notes, len(fit.histories), loss_chart, held_out)
+    return TrainingReport(candidate.model, columns, candidate.notes, loss_chart, held_out)
 
 
 def _affordable_rows(data: Dataset, fit: Fit) -> int:
-    weights = sum(layer.weights.size for layer in fit.served.layers)
     cells = len(data.features) + len(data.classes or ())
-    return min(_MAX_ROWS, _MAX_CELLS // cells, _MAX_PRODUCTS // weights)
+    return min(_MAX_ROWS, _MAX_CELLS // cells, _MAX_PRODUCTS // fit.served.multiply_adds)
 
 
 def _held_out_sections(candidate: Candidate, answers: Answers, data: Dataset, budget_rows: int) -> dict[str, Any]:
@@ -90,6 +85,10 @@ def _held_out_sections(candidate: Candidate, answers: Answers, data: Dataset, bu
     residuals = findings.residuals(values, labels, float(data.labels.std()))
     sections["residual_counts"] = charts.residual_counts(residuals)
     sections["residuals_by_prediction"] = charts.residuals_by_prediction(residuals)
+    conformal = model.manifest.training and model.manifest.training.conformal
+    sections["coverage"] = measure_coverage(
+        answers, data.labels[answers.rows], bool(conformal and conformal.never_negative)
+    )
     return sections
 
 

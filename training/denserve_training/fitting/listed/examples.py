@@ -8,8 +8,8 @@ import numpy as np
 from denserve_serving.runtime.session import Array
 from denserve_training.data.dataset import Dataset
 from denserve_training.evaluation.scores import prior_of
-from denserve_training.fitting.learner import Learner
-from denserve_training.fitting.plan import NetworkPlan
+from denserve_training.fitting.listed.learner import Learner
+from denserve_training.fitting.listed.plan import NetworkPlan
 from denserve_training.network.preprocessing import Preprocessor
 from denserve_training.network.quiet_keras import tf
 
@@ -35,7 +35,9 @@ class Examples:
         self.restored = plan.restored
         self._table = data.rows
         self._rows = plan.rows
-        self._targets = ((labels - preprocessing.target_centre) / preprocessing.target_scale).astype(np.float32)
+        weights = data.weights[plan.rows]
+        scaled = (labels - preprocessing.target_centre) / preprocessing.target_scale
+        self._targets = np.column_stack([scaled, weights]).astype(np.float32)
         self._preprocess = Preprocessor(preprocessing, data.features)
         self._width = width
         self._kept = None
@@ -44,16 +46,13 @@ class Examples:
 
         # The output's bias starts as the baseline's answer.
         self.output_bias = np.zeros(1)
-        self.baseline_loss = 1.0  # The variance of the scaled target.
+        self.baseline_loss = float(scaled.var())  # Near enough for a deviance too.
         if data.classes is not None:
-            shares = np.maximum(prior_of(data.task, labels, len(data.classes)), _MIN_CLASS_SHARE)
+            shares = np.maximum(prior_of(data.task, labels, len(data.classes), weights), _MIN_CLASS_SHARE)
             self.output_bias = np.log(shares)
             if data.task == "binary":
                 self.output_bias = np.log(shares[-1:] / shares[0])
             self.baseline_loss = float(-(shares * np.log(shares)).sum())
-
-    def __len__(self) -> int:
-        return len(self._rows)
 
     def tensors(self, places: Array) -> Tensors:
         inputs = np.zeros((len(places), self._width), np.float32)

@@ -3,18 +3,22 @@
 `model.fit` spends most of its time on a small network in Python, between batches.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Task
-from denserve_training.fitting.hyperparameters import Hyperparameters
+from denserve_training.fitting.listed.hyperparameters import Hyperparameters
 from denserve_training.network.layers import Dense
 from denserve_training.network.quiet_keras import keras, tf
 
-_OPTIMIZERS = {"adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD, "rmsprop": keras.optimizers.RMSprop}
+_OPTIMIZERS = {
+    "adamw": keras.optimizers.Adam,  # With no weight decay, the two are one.
+    "adam": keras.optimizers.Adam,
+    "sgd": keras.optimizers.SGD,
+    "rmsprop": keras.optimizers.RMSprop,
+}
 _WARM_UP_SHARE = 0.05
 
 
@@ -23,22 +27,22 @@ class Learner:
 
     def __init__(self, settings: Hyperparameters, task: Task, width: int, frozen: int) -> None:
         """Build a network that ends in logits. Its first `frozen` layers do not learn."""
-        self._task = task
+        self._objective = settings.loss or task
         self._dense = _dense_layers(settings, frozen)
         self._network = keras.Sequential([keras.Input((width,), dtype="float32"), *self._dense])
         self._dropout = settings.dropout
         self._peak_rate = settings.learning_rate
         self._last_step = tf.Variable(1, dtype=tf.float32)
         self._seed = tf.Variable(0, dtype=tf.int64)
-        self._optimizer = _optimizer(settings, self._learning_rate)
+        self._optimizer = _OPTIMIZERS[settings.optimizer](self._learning_rate)
         self._optimizer.build(self._network.trainable_variables)
         self._variables = [*self._network.variables, *self._optimizer.variables, self._seed, self._last_step]
         self._blank = self.state()
         inputs = tf.TensorSpec([None, width])
-        labels = tf.TensorSpec([None])
+        targets = tf.TensorSpec([None, 2])  # Each row's label, and its weight.
         batches = tf.TensorSpec([None, None], tf.int32)
-        self._learn = tf.function(self._steps, input_signature=[inputs, labels, batches], autograph=False)
-        self._validate = tf.function(self._loss, input_signature=[inputs, labels], autograph=False)
+        self._learn = tf.function(self._steps, input_signature=[inputs, targets, batches], autograph=False)
+        self._validate = tf.function(self._loss, input_signature=[inputs, targets], autograph=False)
 
     def reset(self, random: np.random.Generator, output_bias: Array, restored: list[Dense], steps: int) -> None:
         """Start a fit of so many steps from new weights. The first layers take those of `restored`."""
@@ -57,12 +61,12 @@ class Learner:
                 layer.set_weights([weights, np.zeros(units)])
         self._seed.assign(random.integers(2**31))
 
-    def learn(self, inputs: Any, labels: Any, batches: Array) -> float:
+    def learn(self, inputs: Any, targets: Any, batches: Array) -> float:
         """Take a step for each row of `batches`, which indexes the other two, and return the sum of the losses."""
-        return float(self._learn(inputs, labels, batches.astype(np.int32)))
+        return float(self._learn(inputs, targets, batches.astype(np.int32)))
 
-    def loss(self, inputs: Any, labels: Any) -> float:
-        return float(self._validate(inputs, labels))
+    def loss(self, inputs: Any, targets: Any) -> float:
+        return float(self._validate(inputs, targets))
 
     def weights(self) -> list[Array]:
         """Return each layer's weights, then its bias."""
@@ -86,20 +90,20 @@ class Learner:
         falling = (1 + tf.cos(np.pi * tf.maximum(0.0, progress - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE))) / 2
         return self._peak_rate * tf.minimum(rising, falling)
 
-    def _steps(self, inputs: Any, labels: Any, batches: Any) -> Any:
+    def _steps(self, inputs: Any, targets: Any, batches: Any) -> Any:
         def step(index: Any, total: Any) -> tuple[Any, Any]:
-            return index + 1, total + self._step(tf.gather(inputs, batches[index]), tf.gather(labels, batches[index]))
+            return index + 1, total + self._step(tf.gather(inputs, batches[index]), tf.gather(targets, batches[index]))
 
         return tf.while_loop(lambda index, _: index < tf.shape(batches)[0], step, (0, 0.0), parallel_iterations=1)[1]
 
-    def _step(self, inputs: Any, labels: Any) -> Any:
+    def _step(self, inputs: Any, targets: Any) -> Any:
         with tf.GradientTape() as tape:
-            loss = self._loss(inputs, labels, training=True)
+            loss = self._loss(inputs, targets, training=True)
         weights = self._network.trainable_variables
         self._optimizer.apply(tape.gradient(loss, weights), weights)
         return loss
 
-    def _loss(self, inputs: Any, labels: Any, training: bool = False) -> Any:
+    def _loss(self, inputs: Any, targets: Any, training: bool = False) -> Any:
         step = tf.cast(self._optimizer.iterations, tf.int64)
         # Dropout fades out over the middle third: held to the end, it keeps a network from fitting clean data closely.
         rate = self._dropout * tf.clip_by_value(2 - 3 * self._progress(), 0, 1)
@@ -109,13 +113,19 @@ class Learner:
                 chance = tf.random.stateless_uniform(tf.shape(inputs), [self._seed + depth, step])
                 inputs *= tf.cast(chance >= rate, tf.float32) / (1 - rate)
         logits = self._dense[-1](inputs)
-        if self._task == "binary":
+        labels, weights = tf.unstack(targets, axis=1)
+        if self._objective == "binary":
             losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, logits[:, 0])
-        elif self._task == "multiclass":
+        elif self._objective == "multiclass":
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(labels, tf.int32), logits)
-        else:
+        elif self._objective == "squared":
             losses = tf.square(logits[:, 0] - labels)
-        return tf.reduce_mean(losses)
+        elif self._objective == "poisson":  # These two are deviances, which are 0 for a perfect answer.
+            losses = 2 * (tf.exp(logits[:, 0]) - labels * (1 + logits[:, 0]) + tf.math.xlogy(labels, labels))
+        else:
+            root = tf.exp(logits[:, 0] / 2)
+            losses = 4 * tf.square(root - tf.sqrt(labels)) / root
+        return tf.reduce_mean(weights * losses)
 
 
 def _dense_layers(settings: Hyperparameters, frozen: int) -> list[Any]:
@@ -127,9 +137,3 @@ def _dense_layers(settings: Hyperparameters, frozen: int) -> list[Any]:
             keras.layers.Dense(shape.units, shape.activation, kernel_initializer="zeros", trainable=index >= frozen)
         )
     return layers
-
-
-def _optimizer(settings: Hyperparameters, learning_rate: Callable[[], Any]) -> Any:
-    if settings.optimizer == "adamw":
-        return keras.optimizers.AdamW(learning_rate, weight_decay=settings.weight_decay)
-    return _OPTIMIZERS[settings.optimizer](learning_rate)

@@ -1,0 +1,1 @@
+"""The default model beside default CatBoost and LightGBM."""

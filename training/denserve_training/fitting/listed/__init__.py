@@ -1,0 +1,1 @@
+"""Fits the layers that a spec lists."""
