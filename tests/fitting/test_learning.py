@@ -82,8 +82,8 @@ def test_raw_categories_gaps_dates_and_timestamps_are_served(train, store):
 def test_absolute_time_is_used_only_on_request(train):
     days = [date(2020, 1, 1) + timedelta(n) for n in range(0, 1461, 3)]
     columns, rows = {"day": days, "y": [day.year + day.day / 100 for day in days]}, [["2020-03-02"], ["2026-03-02"]]
-    same, again = train(columns, "--epochs", 2)[1].answer(rows).values
-    early, late = train(columns, "--absolute-time", name="timed")[1].answer(rows).values
+    same, again = train(columns, "--epochs", 2, "--no-time")[1].answer(rows).values
+    early, late = train(columns, "--absolute-time", "--no-time", name="timed")[1].answer(rows).values
     assert same == pytest.approx(again, abs=1e-5)
     assert late - early > 2
 

@@ -72,7 +72,10 @@ def test_every_graph_that_denserve_writes_runs_wholly_on_cuda_without_cudnn(stor
 
     random = np.random.default_rng(0)
     count = 600
+    shops, brands = random.integers(13, size=(2, count))
     columns = {
+        "shop": [f"shop {code}" for code in shops],
+        "brand": [f"brand {code}" for code in brands],
         "number": random.normal(size=count),
         "gappy": [value if value > -1 else "" for value in random.normal(size=count)],
         "few": random.choice(["red", "green", "blue"], count),
@@ -84,14 +87,30 @@ def test_every_graph_that_denserve_writes_runs_wholly_on_cuda_without_cudnn(stor
         "binary": random.integers(2, size=count),
         "multiclass": random.choice(["a", "b", "c"], count),
         "regression": random.normal(size=count),
-        "counts": random.poisson(30, count),
+        "counts": random.poisson(0.5, count),
+        "amounts": random.poisson(30, count),
+        "pairs": random.normal(size=(13, 13))[shops, brands],
     }
     for name, target in targets.items():
         table = write_csv(tmp_path / "table.csv", columns | {"y": target})
-        run("train", table, "--target", "y", "--name", name, "--epochs", 1, "--absolute-time", "--models", store)
+        options = ["--task", "regression"] if name == "counts" else []
+        run(
+            "train",
+            table,
+            "--target",
+            "y",
+            "--name",
+            name,
+            "--epochs",
+            20,
+            "--absolute-time",
+            *options,
+            "--models",
+            store,
+        )
     (tmp_path / "spec.toml").write_text('layers = [{units = 3, activation = "tanh"}, {units = 1}]')
     by_spec = ["--name", "spec", "--spec", tmp_path / "spec.toml"]
-    run("train", table, "--target", "y", *by_spec, "--epochs", 1, "--models", store)
+    run("train", table, "--target", "y", *by_spec, "--epochs", 5, "--models", store)
 
     for activation in get_args(Activation):
         layers = [{"weights": [[1, 2], [3, 4]], "activation": activation}] * 2

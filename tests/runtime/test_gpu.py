@@ -13,10 +13,8 @@ from denserve_serving.errors import LoadError
 from denserve_serving.inference.loading import load_graph
 from denserve_serving.runtime.device import Device, choose_device
 from denserve_serving.runtime.session import Session
-from denserve_serving.store.manifest import Feature
-from denserve_training.network.export import export, export_layers
+from denserve_training.network.export import export_layers
 from denserve_training.network.layers import Activation, Dense, LayerNorm
-from denserve_training.network.preprocessing import fit_preprocessing
 
 HERE = choose_device("auto")
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(HERE.name != "cuda", reason=HERE.reason)]
@@ -58,25 +56,19 @@ def test_each_activation_gives_the_cpus_answers(activation):
         assert gpu.run(rows).values == pytest.approx(cpu.run(rows).values, abs=1e-5)
 
 
-@pytest.mark.parametrize(("task", "last"), [("binary", "sigmoid"), ("multiclass", "softmax"), ("regression", "linear")])
-def test_a_trained_graph_gives_the_cpus_answers_at_every_size(task, last):
+@pytest.mark.parametrize("name", ["binary", "multiclass", "counts"])
+def test_the_default_network_gives_the_cpus_answers_at_every_size(name):
     from denserve_serving.runtime.cuda_session import CudaSession
 
+    cpu = Session((ROOT / f"tests/cases/default_networks/{name}.onnx").read_bytes())
     random = np.random.default_rng(0)
-    rows = np.column_stack([random.normal(size=10_000), random.integers(30, size=10_000), random.normal(size=10_000)])
-    rows[::7, 2] = np.nan
-    features = [Feature(name="a"), Feature(name="b", kind="category"), Feature(name="c")]
-    preparation = fit_preprocessing(rows, features, plain=False, absolute_time=False)
-    units = 3 if task == "multiclass" else 1
-    layers = [
-        Dense(random.normal(0, 0.1, (preparation.width, 32)), random.normal(size=32), "relu"),
-        Dense(random.normal(0, 0.1, (32, units)), random.normal(size=units), last),
-    ]
-    cpu = Session(export(preparation, layers, task, features))
+    rows = np.column_stack([random.integers(-1, 13, size=(10_000, 2)), random.normal(size=(10_000, 2))])
+    rows[::7, 3] = np.nan
     gpu = CudaSession(cpu, rows[:100])
     for count in [*COUNTS, *reversed(COUNTS)]:
         some = random.permutation(rows)[:count]
-        assert gpu.run(some)[0] == pytest.approx(cpu.run(some)[0], abs=1e-5)
+        for ours, theirs in zip(gpu.run(some), cpu.run(some), strict=True):
+            assert ours == pytest.approx(theirs, rel=1e-5, abs=1e-5)
 
 
 def test_shape_nodes_and_dependent_rows_run_on_cuda():

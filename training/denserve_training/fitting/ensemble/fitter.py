@@ -12,8 +12,9 @@ from denserve_serving.inference import calendar
 from denserve_serving.runtime.session import Array
 from denserve_training.data.dataset import Dataset
 from denserve_training.fitting.checkpoint import Checkpoint, Checkpoints
-from denserve_training.fitting.ensemble.run import Run, Task
+from denserve_training.fitting.ensemble.run import Assignment, Run
 from denserve_training.fitting.ensemble.steps import State
+from denserve_training.fitting.ensemble.targets import choose_loss
 from denserve_training.fitting.fit import Fit, LearningCurve, Network
 from denserve_training.fitting.warm_start import ENSEMBLE, SourceVersion
 from denserve_training.network.ensemble.export import export_ensemble
@@ -42,17 +43,19 @@ def fit_ensembles(
             say("Resuming from a checkpoint.")
         ensembles = fitter.fit(checkpoints)
         networks = [_network(data, ensemble) for ensemble in ensembles]
-    head = ensembles[0].head
-    loss = None
-    if head.objective != "binary" and head.objective != "multiclass":
-        loss = head.objective
-    curves = [fitter.curves[0]]
-    return Fit(networks[0], networks[1:], curves, "share of the variance left", loss, head.never_negative)
+    return Fit(
+        served=networks[0],
+        held_out=networks[1:],
+        curves=fitter.curves[:1],
+        curve_label="share of the variance left",
+        loss=tasks[0].loss,
+        never_negative=ensembles[0].head.never_negative,
+    )
 
 
 def _tasks(
     data: Dataset, table: Array, spec: Spec, source: SourceVersion | None, say: Callable[[str], None]
-) -> list[Task]:
+) -> list[Assignment]:
     """List the network that is served, which takes longest, and then each fold's."""
     every_row = np.arange(len(table))
     if source is None:
@@ -60,12 +63,15 @@ def _tasks(
         used = (cells for column, cells in zip(columns, table.T, strict=True) if column.kind != "unused")
         if not any(len(np.unique(cells)) > 1 for cells in used):
             raise InputError("every feature is constant: there is nothing to learn from")
-        return [Task(every_row, None), *(Task(fold.learning, None) for fold in data.folds)]
+        loss = None
+        if data.task == "regression":
+            loss = spec.loss or choose_loss(data)
+        return [Assignment(every_row, loss, None), *(Assignment(fold.learning, loss, None) for fold in data.folds)]
     say(f"Restored every layer from {source.label}{', and froze the hidden ones' if spec.freeze else ''}.")
-    tasks = [Task(every_row, read_ensemble(source.served.keras_file))]
+    tasks = [Assignment(every_row, source.loss, read_ensemble(source.served.keras_file))]
     blind = source.blind_to(data.rule, say)
     for index, fold in enumerate(data.folds):
-        tasks.append(Task(fold.learning, read_ensemble(blind[index].keras_file) if blind else None))
+        tasks.append(Assignment(fold.learning, source.loss, read_ensemble(blind[index].keras_file) if blind else None))
     return tasks
 
 
@@ -83,7 +89,7 @@ def _network(data: Dataset, ensemble: Ensemble) -> Network:
 class _Fitter:
     """A task's entries in the lists belong to its thread, which only ever replaces them. The caller's thread reads."""
 
-    def __init__(self, data: Dataset, table: Array, spec: Spec, tasks: list[Task]) -> None:
+    def __init__(self, data: Dataset, table: Array, spec: Spec, tasks: list[Assignment]) -> None:
         self._data = data
         self._table = table
         self._spec = spec

@@ -7,6 +7,8 @@ import numpy as np
 
 from denserve_serving.errors import DenserveError
 from denserve_serving.runtime.session import Array
+from denserve_serving.store.manifest import RegressionLoss
+from denserve_training.data.binned import additive_errors, bin_column
 from denserve_training.data.dataset import Dataset
 from denserve_training.fitting.ensemble import steps
 from denserve_training.fitting.ensemble.rules import USUAL_ROWS, Rule, make_rules, make_wiring, starting_weights
@@ -14,7 +16,7 @@ from denserve_training.fitting.ensemble.schedule import WATCH_FOLDS, make_schedu
 from denserve_training.fitting.ensemble.steps import Problem, Rows, State
 from denserve_training.fitting.ensemble.targets import make_head, make_targets
 from denserve_training.network.ensemble import target_statistics
-from denserve_training.network.ensemble.encoding import fit_encoding
+from denserve_training.network.ensemble.encoding import Encoding, fit_encoding
 from denserve_training.network.ensemble.layers import MEMBERS, Inputs, Weights
 from denserve_training.network.ensemble.model import Ensemble, KerasEnsemble, prepare
 from denserve_training.network.ensemble.ramps import fit_ramps
@@ -28,19 +30,22 @@ _ROW_COST = 200
 _KNOT_COST = 1 / 8
 _FIRST_ERRORS = 0.01  # The running sums start as if this share of the baseline's had been seen.
 _TOTAL_SAMPLE_ROWS = 100_000
+_ADDITIVE_BINS = 16
 
 
-class Task(NamedTuple):
+class Assignment(NamedTuple):
     rows: Array  # Indices of the rows to learn from.
+    loss: RegressionLoss | None
     source: Ensemble | None  # The network to start from.
 
 
 class Run:
     """Make and use it inside `float32_on_cpu`. The same arguments always give the same fit."""
 
-    def __init__(self, data: Dataset, table: Array, spec: Spec, task: Task, random: np.random.Generator) -> None:
+    def __init__(self, data: Dataset, table: Array, spec: Spec, task: Assignment, random: np.random.Generator) -> None:
         """`table` holds the dataset's rows as the graph takes them."""
-        rows, source = task
+        rows = task.rows
+        source = task.source
         weights = data.weights[rows] / data.weights[rows].mean()
         groups = np.unique(data.groups[rows], return_inverse=True)[1]
         group_weights = np.bincount(groups, weights)
@@ -49,12 +54,12 @@ class Run:
         def deal(folds: int) -> Array:
             return np.asarray((random.permutation(len(group_weights)) % folds)[groups])
 
-        head = source.head if source else make_head(data, rows, spec.loss)
+        head = source.head if source else make_head(data, rows, task.loss, spec)
         targets = make_targets(head, data.labels[rows], weights, len(data.classes or ()), size)
         columns = input_columns(data.features, spec.absolute_time, data.unused)
         encoding = source.encoding if source else fit_encoding(table, rows, columns)
-        encoded_targets = targets.table[:, head.encoded_targets][targets.indices]
-        sample = Sample(encoding.values(table, rows), encoded_targets, weights, deal(target_statistics.FOLDS))
+        unexplained = _unexplained(encoding, table, rows, targets.table[:, head.encoded_targets][targets.indices])
+        sample = Sample(encoding.values(table, rows), unexplained, weights, deal(target_statistics.FOLDS))
         statistics, blocks = fill_statistics(
             source.statistics if source else choose_statistics(encoding, sample), sample
         )
@@ -120,6 +125,15 @@ class Run:
         answers = head._replace(scale=1).answers(KerasEnsemble.of(fitted).outputs_for(self._sample))
         shortfall = self._target_mean / float(np.average(answers[:, 0], weights=self._sample_weights))
         return replace(fitted, head=head._replace(scale=head.scale * shortfall))
+
+
+def _unexplained(encoding: Encoding, table: Array, rows: Array, targets: Array) -> Array:
+    """Take the other columns' additive effects out of the targets. A rare value's mean would be mostly their luck."""
+    if not encoding.has_many_values.any():
+        return targets
+    others = [*encoding.numbers, *encoding.switches, *encoding.categories[~encoding.has_many_values]]
+    bins = [bin_column(table[rows, column], column in encoding.categories, _ADDITIVE_BINS) for column in others]
+    return additive_errors(bins, targets - targets.mean(axis=0))
 
 
 def _flatten(arrays: tuple[Array | float, ...], like: Weights) -> Array:

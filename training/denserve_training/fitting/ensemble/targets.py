@@ -1,5 +1,6 @@
 """Chooses what the default network is fitted to: its loss, and the labels on that loss's scale."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,17 @@ from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import RegressionLoss
 from denserve_training.data.dataset import Dataset
 from denserve_training.network.ensemble.model import Head
+from denserve_training.spec import Spec
 
 # A target that is never negative, and whose deviation is over this share of its mean, is fitted on a log scale.
 _LOG_SCALE_VARIATION = 0.7
 # One that is mostly zeros, and otherwise goes past this, holds amounts and not counts.
 _MAX_COUNT = 100
+_HEADROOM = 3  # On a log scale, no answer is more than this many times the largest label.
+_LINEAR_ROWS = 10_000
+_LINEAR_ROWS_PER_NUMBER = 5
+_NEGLIGIBLE_SHARE = 0.005
+_EVEN_CORRELATION = 0.1
 _MAX_ENCODED_CLASSES = 8
 _MIN_CLASS_SHARE = 1e-6
 _SMOOTHING = 0.012  # At the usual size of table.
@@ -30,31 +37,53 @@ class Targets(NamedTuple):
     smoothing: float  # Of labels, at the most.
 
 
-def choose_loss(labels: Array, weights: Array) -> RegressionLoss:
-    mean = np.average(labels, weights=weights)
-    deviation = np.average((labels - mean) ** 2, weights=weights) ** 0.5
-    if labels.min() < 0 or deviation <= _LOG_SCALE_VARIATION * mean:
+def choose_loss(data: Dataset) -> RegressionLoss:
+    labels = data.labels
+    mean = np.average(labels, weights=data.weights)
+    deviation = np.average((labels - mean) ** 2, weights=data.weights) ** 0.5
+    if labels.min() < 0 or deviation <= _LOG_SCALE_VARIATION * mean or _is_plainly_linear(data):
         return "squared"
-    if np.average(labels == 0, weights=weights) > 0.5 and labels.max() > _MAX_COUNT:
+    if np.average(labels == 0, weights=data.weights) > 0.5 and labels.max() > _MAX_COUNT:
         return "tweedie"
     return "poisson"
 
 
-def make_head(data: Dataset, rows: Array, asked: RegressionLoss | None) -> Head:
-    """Return the head of a network that learns from `rows`. All of a version's networks get the same loss."""
+def _is_plainly_linear(data: Dataset) -> bool:
+    """Whether a straight line in the numbers explains most of the target, with errors that do not grow with it.
+
+    A sum of skewed inputs varies as widely as a count does, and a log scale would bend it.
+    """
+    numbers = [index for index, feature in enumerate(data.features) if feature.kind in ("number", "boolean")]
+    labels = data.labels[:_LINEAR_ROWS]
+    if not numbers or len(labels) < _LINEAR_ROWS_PER_NUMBER * len(numbers):
+        return False
+    centres = [summary.mean if (summary := data.features[index].summary) else 0 for index in numbers]
+    inputs = np.nan_to_num(data.rows[:_LINEAR_ROWS, numbers] - centres)
+    inputs = np.column_stack([inputs / np.maximum(inputs.std(axis=0), 1e-300), np.ones(len(labels))])
+    fitted = inputs @ np.linalg.lstsq(inputs, labels)[0]
+    errors = np.abs(labels - fitted)
+    left = np.mean(errors**2)
+    if left <= _NEGLIGIBLE_SHARE * labels.var():
+        return True
+    return bool(left < labels.var() / 2 and abs(np.corrcoef(errors, fitted)[0, 1]) < _EVEN_CORRELATION)
+
+
+def make_head(data: Dataset, rows: Array, loss: RegressionLoss | None, spec: Spec) -> Head:
+    """Return the head of a network that learns from `rows`. A classifier has no `loss` to choose."""
     labels = data.labels[rows]
     weights = data.weights[rows]
     if data.task == "binary":
         return Head("binary")
-    if data.task == "multiclass":
+    if loss is None:
         commonest = np.argsort(-np.bincount(labels.astype(np.int64), weights), kind="stable")[:_MAX_ENCODED_CLASSES]
         return Head("multiclass", encoded_targets=tuple(commonest.tolist()))
-    loss = asked or choose_loss(data.labels, data.weights)
-    never_negative = bool(data.labels.min() >= 0) and asked != "squared"
     mean = float(np.average(labels, weights=weights))
     if loss != "squared":
-        return Head(loss, scale=mean or 1.0, never_negative=True)
+        scale = mean or 1.0
+        max_log = math.log(_HEADROOM * max(1, labels.max() / scale))
+        return Head(loss, scale=scale, never_negative=True, max_log=max_log)
     deviation = float(np.average((labels - mean) ** 2, weights=weights) ** 0.5)
+    never_negative = bool(data.labels.min() >= 0) and spec.loss is None
     return Head(loss, centre=mean, scale=deviation or 1.0, never_negative=never_negative)
 
 

@@ -60,7 +60,7 @@ def _answers(graph: GraphWriter, outputs: str, head: Head, task: Task, width: in
         return [Output(graph.activate(outputs, "softmax", last=True), name, width, np.float32)]
     value = graph.add("Gather", outputs, [0], axis=1)
     if head.is_log_scale:
-        value = graph.add("Exp", graph.add("Min", value, np.float32(MAX_LOG)))
+        value = graph.add("Exp", graph.add("Min", value, np.float32(head.max_log)))
     value = graph.add("Mul", graph.cast(value, np.float64), np.float64(head.scale))
     value = graph.add("Add", value, np.float64(head.centre))
     if head.never_negative:

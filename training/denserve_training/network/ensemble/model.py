@@ -18,7 +18,7 @@ from denserve_training.network.quiet_keras import keras, tf
 
 Objective = Literal["binary", "multiclass"] | RegressionLoss
 
-MAX_LOG = 10.0  # On a log scale, no answer is more than e to this power times the mean.
+MAX_LOG = 10.0  # A bound on logarithms, so that no power of one overflows.
 _PASS_ROWS = 2048
 
 
@@ -29,6 +29,7 @@ class Head(NamedTuple):
     centre: float = 0.0
     scale: float = 1.0
     never_negative: bool = False
+    max_log: float = MAX_LOG  # Of an answer over `scale`.
     encoded_targets: tuple[int, ...] = (0,)  # Those that target statistics are of: the commonest classes.
 
     @property
@@ -42,7 +43,7 @@ class Head(NamedTuple):
             return np.asarray(np.exp(outputs - np.logaddexp.reduce(outputs, axis=1, keepdims=True)))
         values = outputs[:, :1]
         if self.is_log_scale:
-            values = np.exp(values.clip(max=MAX_LOG))
+            values = np.exp(values.clip(max=self.max_log))
         values = self.centre + self.scale * values
         if self.never_negative:
             return np.maximum(values, 0)
