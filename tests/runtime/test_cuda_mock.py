@@ -16,6 +16,7 @@ from typing import get_args
 
 import httpx
 import numpy as np
+import onnx
 import psutil
 import pytest
 from support import cuda_graphs, mock_cuda, run, serving, spawn, wait_for, write_bare, write_csv, write_dense
@@ -127,6 +128,7 @@ def test_every_graph_that_denserve_writes_runs_wholly_on_cuda_without_cudnn(stor
     (tmp_path / "graph.onnx").write_bytes(write_dense([([[1], [1]], [-5], "Sigmoid")]))
     run("import", tmp_path / "graph.onnx", "--name", "onnx", "--models", store)
 
+    assert "Mod" in {node.op_type for node in onnx.load(store / "pairs/1/model.onnx").graph.node}
     found = on_mock(placements, Store(store))
     assert len(found) == len(targets) + len(get_args(Activation)) + 3
     assert found == {name: {"on_cpu": set()} for name in found}

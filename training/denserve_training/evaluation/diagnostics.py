@@ -7,7 +7,7 @@ from denserve_serving.store.manifest import Task
 from denserve_training.data import holdout
 from denserve_training.data.binned import bin_column, centred_targets, explained_share
 from denserve_training.data.columns import is_named_as_id
-from denserve_training.data.dataset import Dataset
+from denserve_training.data.dataset import MAX_CATEGORIES, Dataset
 from denserve_training.data.table import Table
 from denserve_training.evaluation.intervals import is_clearly_positive
 from denserve_training.evaluation.losses import Losses
@@ -57,6 +57,8 @@ def about_data(table: Table, data: Dataset, strengths: list[float]) -> list[str]
                 "If it is not known before the outcome, leave it out with --drop."
             )
     for index, feature in enumerate(data.features):
+        if len(feature.categories or ()) == MAX_CATEGORIES:
+            notes.append(f"Only the {MAX_CATEGORIES:,} commonest values of {show(feature.name)} are learned.")
         is_learned = index not in data.unused and feature.name not in table.spec.types
         if is_learned and is_named_as_id(feature.name) and len(feature.categories or ()) >= _MANY_IDS:
             notes.append(
