@@ -174,7 +174,7 @@ def test_every_interface_gives_the_same_intervals(uneven, tmp_path):
         assert [output["name"] for output in server.get("/v2/models/m").json()["outputs"]] == ["values"]
         assert np.shape(server.post("/v1/models/m:predict", json={"instances": row}).json()["predictions"]) == (1, 1)
         [explained] = server.post("/explain", json={"instances": row}).json()["explanations"]
-    assert [len(layer) for layer in explained["activations"]] == [256, 256, 1]
+    assert [len(layer) for layer in explained["activations"]] == [512, 512, 1]
     assert explained["baseline"] + sum(explained["contributions"].values()) == pytest.approx(
         expected.prediction.iloc[0], abs=1e-5
     )
@@ -196,7 +196,7 @@ def test_the_graph_multiplies_no_zeros(store):
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     products = [node for node in graph.node if node.op_type in ("MatMul", "Gemm")]
     matrices = [constants[name] for node in products for name in node.input[:2] if name in constants]
-    assert sum(matrix.size for matrix in matrices) < 100_000
+    assert sum(matrix.size for matrix in matrices) < 150_000
     assert sum(np.count_nonzero(matrix) for matrix in matrices) > 0.95 * sum(matrix.size for matrix in matrices)
 
 

@@ -25,8 +25,9 @@ from denserve_training.network.inputs import input_columns
 from denserve_training.spec import Spec
 
 _COIN_DEVIATION = 0.5
-# What a row costs a step: this much, 1 for each of a member's inputs, and this much for each knot.
+# What a row costs a step: a fixed part, and so much for each of a member's inputs and for each knot.
 _ROW_COST = 200
+_INPUT_COST = 1.7
 _KNOT_COST = 1 / 8
 _FIRST_ERRORS = 0.01  # The running sums start as if this share of the baseline's had been seen.
 _TOTAL_SAMPLE_ROWS = 100_000
@@ -74,8 +75,8 @@ class Run:
 
         deviation = float(targets.variances.mean() ** 0.5) if data.classes else _COIN_DEVIATION
         rules = make_rules(encoding, source.wiring, inputs, size, deviation, spec.freeze and task.source is not None)
-        row_cost = _ROW_COST + len(source.wiring.owners) + _KNOT_COST * source.ramps.starts.size
-        schedule = make_schedule(spec, len(rows), size, row_cost, random)
+        row_cost = _ROW_COST + _INPUT_COST * len(source.wiring.owners) + _KNOT_COST * source.ramps.starts.size
+        schedule = make_schedule(spec, len(rows), size, row_cost * (len(data.folds) + 1), random)
         self.steps, batch_size = schedule.batches.shape
         self.epochs_per_step = batch_size / len(rows)
         self.watched_steps = int(schedule.watched_steps)

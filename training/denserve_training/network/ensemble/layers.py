@@ -1,4 +1,4 @@
-"""The default network's layers: four members of two dense layers each, and a linear part that they share.
+"""The default network's layers: eight members of two dense layers each, and a linear part that they share.
 
 Inputs have the rows on their last axis, here and in the exported graph, so that joining them only copies blocks.
 """
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from denserve_training.network.ensemble.ramps import Ramps
 from denserve_training.network.quiet_keras import tf
 
-MEMBERS = 4
+MEMBERS = 8
 UNITS = 64
 EMBEDDING = 4
 _RELU6_TOP = 6  # TensorFlow's quickest clip is relu6, so ramps rise to this, and their weights are divided by it.

@@ -13,7 +13,7 @@ from denserve_training.network.quiet_keras import tf
 WAVES = 16
 REACH = 2  # Scaled numbers are clipped to this, either way, which is past every knot.
 _MIN_KNOTS = 6
-_MAX_KNOTS = 62
+_MAX_KNOTS = 62  # A table of twice to four times the usual size gets up to twice as many.
 _ALL_KNOTS = 2048
 _SAMPLE_ROWS = 100_000
 # The deviation of the waves' frequencies, in the first member and the last.
@@ -41,7 +41,7 @@ class _Knots(NamedTuple):
 def fit_ramps(numbers: Array, members: int, size: float, is_log_scale: bool, random: np.random.Generator) -> Ramps:
     """Place the ramps of scaled `numbers`. A larger `size` of table, where 1 is usual, allows rougher curves."""
     count = numbers.shape[1]
-    limit = int(np.clip(_ALL_KNOTS // max(count, 1), _MIN_KNOTS, _MAX_KNOTS))
+    limit = int(np.clip(_ALL_KNOTS // max(count, 1), _MIN_KNOTS, _MAX_KNOTS * np.clip(size / 2, 1, 2)))
     sample = numbers[:: len(numbers) // _SAMPLE_ROWS + 1]
     if len(sample) < len(numbers):
         sample = np.vstack([sample, numbers.min(axis=0), numbers.max(axis=0)])
