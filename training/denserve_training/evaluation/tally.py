@@ -12,9 +12,10 @@ from denserve_training.evaluation.scores import Share, baseline_values, decision
 
 _RANKING = ("auc", "average_precision")
 _ORDER = (*_RANKING, "accuracy", "log_loss", "precision", "recall", "f1", "flagged", "rmse", "mae", "r2")
-# AUC is counted over this many bins of log odds, which is exact to about 1e-5.
+# Rows are ranked by this many bins of log odds, which are finest near even odds. AUC is then exact to about 1e-5.
 _BINS = 1 << 17
-_MAX_LOG_ODDS = 40
+_MAX_LOG_ODDS = 100
+_FINE_LOG_ODDS = 5  # Half of the bins lie within this, either way.
 _BUCKETS = 24  # Clusters of rows are dealt into these, and the jackknife leaves out one at a time.
 _AUC_ROWS_PER_CASE = 3  # AUC varies about as a share of this many rows does, for each of the rarer class's.
 # The columns of a bucket's sums. For a binary model, the last four are its counts of label by prediction.
@@ -177,7 +178,7 @@ def _log_odds_bins(probabilities: Array) -> Array:
     wide = probabilities.astype(np.float64)
     with np.errstate(divide="ignore"):
         odds = (np.log(wide) - np.log1p(-wide)).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
-    return np.asarray((odds / _MAX_LOG_ODDS + 1) / 2 * (_BINS - 1), np.int64)
+    return np.asarray((odds / (np.abs(odds) + _FINE_LOG_ODDS) + 1) / 2 * (_BINS - 1), np.int64)
 
 
 def _regression_scores(sums: Array) -> Scores:
