@@ -54,7 +54,7 @@ def print_fit(name: str, seconds: float, labels: np.ndarray, answers: np.ndarray
 
 
 def compare_fits(path: Path) -> None:
-    """Time denserve's fit, and the same layers fitted as Keras's guides do: Adam, batches of 32 and early stopping."""
+    """Time denserve's fit, and two dense layers fitted as Keras's guides do: Adam, batches of 32 and early stopping."""
     from denserve_training.network.process_setup import configure_tensorflow_process
 
     configure_tensorflow_process()
@@ -83,7 +83,9 @@ def compare_fits(path: Path) -> None:
 
     started = time.perf_counter()
     keras.utils.set_random_seed(0)
-    stock = keras.Sequential([keras.layers.Dense(len(layer.bias), layer.activation) for layer in fit.served.layers])
+    stock = keras.Sequential(
+        [keras.layers.Dense(128, "relu"), keras.layers.Dense(64, "relu"), keras.layers.Dense(1, "sigmoid")]
+    )
     stock.compile("adam", "binary_crossentropy")
     mean = rows.mean(axis=0)
     deviation = rows.std(axis=0)

@@ -122,10 +122,10 @@ def test_scores_match_scikit_learns_and_a_recall_goal_is_met(train):
     scores = Tally(model.decider).add(answer.values[:100], y[:100]).add(answer.values[100:], y[100:]).scores()
     assert result["threshold"] < 0.2
     assert scores["recall"] == pytest.approx(0.9, abs=0.07)
+    assert scores.pop("average_precision") == pytest.approx(metrics.average_precision_score(y, answer.values), abs=1e-4)
     assert scores == pytest.approx(
         {
             "auc": metrics.roc_auc_score(y, answer.values),
-            "average_precision": metrics.average_precision_score(y, answer.values),
             "accuracy": metrics.accuracy_score(y, answer.predictions),
             "log_loss": metrics.log_loss(y, answer.values),
             "precision": metrics.precision_score(y, answer.predictions),

@@ -1,44 +1,26 @@
 """Gathers what the gate needs, through the serving code, and puts its checks together into a verdict."""
 
-from contextlib import suppress
-from dataclasses import dataclass, field
-
 import numpy as np
 
-from denserve_serving.errors import InputError, LoadError, plural, show_all
+from denserve_serving.errors import InputError, plural, show_all
 from denserve_serving.inference.model import Model
 from denserve_serving.store.compatibility import changes
 from denserve_serving.store.deployment import Deployment
 from denserve_serving.store.layout import Store
-from denserve_serving.store.manifest import Manifest
 from denserve_training.data.holdout import has_same_clock, has_same_id
-from denserve_training.evaluation.held_out import Answers, unseen_answers
+from denserve_training.evaluation.held_out import Answers
 from denserve_training.evaluation.losses import Losses
 from denserve_training.evaluation.threshold import pick_threshold
-from denserve_training.release import feature_checks, gate
+from denserve_training.release import gate
 from denserve_training.release.comparison import Comparison
-from denserve_training.release.evaluation_set import EvaluationData, EvaluationSet, TrainingRows, open_set
-from denserve_training.release.feature_checks import Records
-from denserve_training.release.label_checks import Finding, diagnose
+from denserve_training.release.data_review import DataReview, review_data, settle_by_test, settle_without_test
+from denserve_training.release.evaluation_set import EvaluationData, EvaluationSet, open_set
 from denserve_training.release.rollouts import first_loadable
 from denserve_training.release.verdict import FIRST, Check, Verdict
 from denserve_training.tables.reader import describe_source
 
 _MAX_CONTENDERS = 10
 _NO_LOSS = "a model that answers with text or several values a row has no loss, so --test cannot score it"
-_HOW_TO_SETTLE = {
-    "changed": "To settle which, give --test FILE with fresh rows whose labels you trust, or try it with --shadow",
-    "share": "If the new share is right, give --test FILE with fresh rows that bear it out",
-}
-
-
-@dataclass(frozen=True)
-class _DataReview:
-    """What tonight's table looks like beside the live version's."""
-
-    objections: list[Check] = field(default_factory=list)
-    finding: Finding | None = None  # About its labels. A test table, or a trial, may settle it.
-    repaired: list[str] = field(default_factory=list)  # Features that no longer give the label away.
 
 
 def judge(store: Store, evaluation: EvaluationData, is_trial: bool, deployment: Deployment, new: Model) -> Verdict:
@@ -54,7 +36,7 @@ def judge(store: Store, evaluation: EvaluationData, is_trial: bool, deployment: 
         text = "the live version was not trained here, so it may have learned from these rows"
         return _refusal("rows", f"{text}: give new ones with --test FILE")
     rows = open_set(store, evaluation, new)
-    review = _review_data(store, deployment, live, new, evaluation.training)
+    review = review_data(store, deployment, live, new, evaluation.training)
     if rows.new is None or _are_too_few(rows, rows.new, evaluation):
         count = len(rows.new.rows) if rows.new else 0
         text = f"too few rows to judge: {plural(count, 'row')}{rows.left_out}"
@@ -91,34 +73,13 @@ def judge_first(store: Store, evaluation: EvaluationData, new: Model) -> Verdict
     return Verdict([*checks, *gate.floors(evaluation.floors, scores), *_file_notes(rows)], new.version)
 
 
-def _review_data(
-    store: Store, deployment: Deployment, live: Model, new: Model, training: TrainingRows | None
-) -> _DataReview:
-    if training is None or live.manifest.training is None or new.manifest.training is None:
-        return _DataReview()
-    records = Records(live.manifest, live.manifest.training, new.manifest, new.manifest.training)
-    moved = feature_checks.moved_features(records, training.table, training.data)
-    repaired = feature_checks.repaired_leaks(records, moved, _earlier_manifests(store, deployment, new))
-    broken = feature_checks.broken_data(records, training.table, repaired)
-    answers = None
-    if not repaired:  # The answers of a version that leaned on a leak say nothing about the labels.
-        with suppress(InputError):  # The comparison reports rows that it cannot answer.
-            answers = unseen_answers(store, live, training.table, training.data)
-    finding = diagnose(records, training.data, answers)
-    live_still_fits = finding is None or finding.cause == "share"
-    collapsed = feature_checks.collapsed_features(training.data)
-    if leaks := feature_checks.new_leaks(records, moved, collapsed, live_still_fits):
-        return _DataReview([*leaks, *broken])
-    return _DataReview(broken, finding, [new.manifest.features[index].name for index in repaired])
-
-
 def _compare(
     store: Store,
     deployment: Deployment,
     live: Model,
     comparison: Comparison,
     evaluation: EvaluationData,
-    review: _DataReview,
+    review: DataReview,
     is_trial: bool,
 ) -> Verdict:
     new = comparison.new
@@ -146,8 +107,10 @@ def _compare(
     elif not is_tried:  # Held-out rows from after a change cannot show what was learned from them.
         checks.append(gate.not_worse_than_baseline(new.manifest.task, losses))
     if finding is not None:
-        is_borne_out = is_tested and all(check.passed for check in checks) and _shares_agree(finding, comparison)
-        checks.insert(0, _settle(finding, is_tested, is_borne_out, is_tried))
+        if is_tested:
+            checks.insert(0, settle_by_test(finding, comparison, checks))
+        else:
+            checks.insert(0, settle_without_test(finding, is_tried))
         pairing = None  # With other labels, the live version's recall is no standard.
 
     checks += comparison.decisions(live, pairing)
@@ -157,29 +120,6 @@ def _compare(
         checks.append(Check("goal", False, str(error)))
     checks += gate.floors(evaluation.floors, comparison.scores())
     return Verdict([*review.objections, *checks, *_file_notes(comparison.rows)], best)
-
-
-def _settle(finding: Finding, is_tested: bool, is_borne_out: bool, is_tried: bool) -> Check:
-    """Turn a finding about the labels into a check. Nothing settles an inversion: a test file may have it too."""
-    if finding.cause == "inverted":
-        return Check("labels", False, finding.text, finding.figures)
-    if is_borne_out:
-        return Check("labels", True, f"{finding.text}. The test file bears the new version out", finding.figures)
-    if is_tested:
-        return Check(
-            "labels", False, f"{finding.text}. The test file does not bear the new version out", finding.figures
-        )
-    if is_tried:
-        return Check("labels", True, f"{finding.text}. It is tried beside the live version", finding.figures)
-    sentences = [finding.text, _HOW_TO_SETTLE.get(finding.cause)]
-    return Check("labels", False, ". ".join(filter(None, sentences)), finding.figures)
-
-
-def _shares_agree(finding: Finding, comparison: Comparison) -> bool:
-    rows = comparison.answers.rows
-    return finding.shift is None or finding.shift.is_borne_out_by(
-        comparison.rows.labels[rows], comparison.rows.weights[rows]
-    )
 
 
 def _neither_has_skill(live: Model, losses: Losses) -> bool:
@@ -225,17 +165,6 @@ def _contenders(store: Store, deployment: Deployment, live: Model, new: Model) -
         versions = [*versions[: deployment.candidates.index(deployment.best)], deployment.best]
     loaded = [first_loadable(store, new.name, [each]) for each in versions if each not in (live.version, new.version)]
     return [model for model in loaded if model is not None and not changes(model.manifest, new.manifest)]
-
-
-def _earlier_manifests(store: Store, deployment: Deployment, new: Model) -> list[Manifest]:
-    """Read the manifests of the latest versions that were live before the live one, and that compare with `new`."""
-    found = []
-    for version in deployment.candidates[1 : _MAX_CONTENDERS + 1]:
-        with suppress(LoadError):
-            manifest = store.manifest(new.name, version)
-            if manifest is not None and not changes(manifest, new.manifest):
-                found.append(manifest)
-    return found
 
 
 def _refusal(name: str, reason: str) -> Verdict:

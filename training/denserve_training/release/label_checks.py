@@ -89,7 +89,7 @@ def _inversion(records: Records, data: Dataset, live: Answers) -> Finding | None
     skill = turned.skill
     gain = mean_of(as_it_is.own - turned.own, turned.clusters)
     is_as_promised = skill.value >= _FLIPPED_SHARE * promised.value or not _is_clearly_below(skill, promised)
-    if not (gain.value > _STANDARD_ERRORS * gain.error and is_clearly_positive(skill) and is_as_promised):
+    if not (gain.value > _STANDARD_ERRORS * gain.error and skill.value > 0 and is_as_promised):
         return None
     text = (
         f"the labels look {what}: the live version has {as_it_is.describe(data.task)} for the baseline, but "
