@@ -3,6 +3,7 @@
 A champion is a version that the new one must not be worse than: the live one, and the best of those before it.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -100,10 +101,12 @@ class Comparison:
         return gate.count_decisions(self.rows.labels[answers.rows], picks, len(self.new.manifest.classes or ()))
 
     def _against(self, name: str, champion: str, pairing: Pairing, tried: int) -> Check:
-        old = self.losses(pairing.theirs).own
         # A new spec must show that it is no worse than the live one's, whatever the luck of a cutoff.
         is_forecast = self.rows.is_forecast and (name == "best" or _fits_alike(self.new, pairing.champion))
-        return gate.against(name, champion, self.new.manifest.task, self.losses(pairing.ours), old, tried, is_forecast)
+        training = self.new.manifest.training
+        luck = gate.Luck(tried, training.rows if training else math.inf, is_forecast)
+        old = self.losses(pairing.theirs).own
+        return gate.against(name, champion, self.new.manifest.task, self.losses(pairing.ours), old, luck)
 
     def _lead(self, pairing: Pairing) -> float:
         """Return how much lower the new version's loss is. Champions have different rows, so only this compares."""

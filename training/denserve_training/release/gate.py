@@ -1,6 +1,7 @@
 """Checks a version's losses, decisions and scores. Pure functions of figures: `judging` gathers them."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ MIN_CLUSTERS = 8
 _STANDARD_ERRORS = 2
 _SEED_SHARE = 0.02
 _SEED_BASELINE_SHARE = 0.005
+_SAMPLE_ROWS = 8  # An unlucky draw of rows to learn from costs about as much as the baseline loses on this many.
 # In a split by time, the last few days before a cutoff sway a network's answers for the whole period after it. That is
 # one piece of luck, which no standard error over those rows can show. It gets this share of the champion's lead.
 _FORECAST_SHARE = 0.15
@@ -41,19 +43,25 @@ def promised_skill(training: Training) -> Estimate:
     return Estimate(value=value, error=2 * math.sqrt(abs(value) / max(1, training.held_out_rows)))
 
 
-def against(
-    name: str, champion: str, task: Task, new: Losses, old: Array, tried: int = 1, is_forecast: bool = False
-) -> Check:
-    """Compare two versions' losses, row for row. The best of several champions that were `tried` owes more to luck."""
+class Luck(NamedTuple):
+    """What can set two equally good recipes apart, besides the rows that they are judged on."""
+
+    champions: int = 1  # The best of several owes more to luck.
+    learned_rows: float = math.inf
+    is_forecast: bool = False
+
+
+def against(name: str, champion: str, task: Task, new: Losses, old: Array, luck: Luck) -> Check:
+    """Compare two versions' losses, row for row."""
     excess = mean_of(new.own - old, new.clusters)
     old_loss = float(old.mean())
     baseline_loss = float(new.baseline.mean())
-    noise = _SEED_BASELINE_SHARE * baseline_loss
+    noise = (_SEED_BASELINE_SHARE + _SAMPLE_ROWS / luck.learned_rows) * baseline_loss
     if task == "regression":  # A near-perfect fit must not be allowed to get many times worse.
         noise = min(noise, old_loss / 2 + 1e-4 * baseline_loss)
-    if is_forecast:
+    if luck.is_forecast:
         noise += _FORECAST_SHARE * max(0, baseline_loss - old_loss)
-    allowed = (_STANDARD_ERRORS + math.log10(tried)) * excess.error + _SEED_SHARE * old_loss + noise
+    allowed = (_STANDARD_ERRORS + math.log10(luck.champions)) * excess.error + _SEED_SHARE * old_loss + noise
     figures = {"loss": float(new.own.mean()), "other_loss": old_loss, "allowed": allowed, "rows": len(old)}
     passed = excess.value <= allowed
     return Check(
