@@ -61,6 +61,18 @@ def test_every_one_of_many_categories_is_learned_and_listed_layers_say_that_they
     assert "only the 256 commonest of the 500 values" in str(listed.outcome.notes)
 
 
+def test_many_classes_are_learned_from_a_category_with_few_rows_to_a_value():
+    codes = np.arange(600) % 60
+    table = pd.DataFrame({"kind": pd.Categorical(codes), "x": np.random.default_rng(0).normal(size=600)})
+    assert denserve.train(table.assign(y=pd.Categorical(codes * 7 % 60)), "y").scores["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("labels", [{3: 1}, {3: 500.5, 9: 2.5}], ids=["one positive", "two amounts"])
+def test_a_fold_whose_labels_are_all_the_same_does_no_harm(labels):
+    table = made_up.linear(200).assign(y=pd.Series(labels).reindex(range(200), fill_value=0))
+    assert np.isfinite(list(denserve.train(table, "y").scores.values())).all()
+
+
 def test_a_pair_of_codes_is_learned():
     random = np.random.default_rng(0)
     shop, brand = random.integers(30, size=(2, 6000 + FRESH))

@@ -82,10 +82,11 @@ def beats_baseline(task: Task, losses: Losses) -> Check:
 
 def not_worse_than_baseline(task: Task, losses: Losses) -> Check:
     """Object only to a version that is clearly worse than the baseline. Few rows may be unable to show more."""
-    skill = losses.skill
-    if is_clearly_positive(skill):
+    if is_clearly_positive(losses.skill):
         return _baseline_check(task, losses, True, "beats")
-    if skill.value + _STANDARD_ERRORS * skill.error < -_SEED_SHARE:
+    excess = mean_of(losses.own - losses.baseline, losses.clusters)
+    allowed = _STANDARD_ERRORS * excess.error + _SEED_SHARE * losses.baseline.mean()
+    if len(losses.own) >= MIN_ROWS and excess.value > allowed:
         return _baseline_check(task, losses, False, "is clearly worse than")
     return _baseline_check(task, losses, True, "is neither clearly better nor clearly worse than")
 

@@ -27,6 +27,7 @@ _STANDARD_ERRORS = 2.5
 _LOST_SHARE = 0.1
 _WEAKENED_SHARE = 0.5
 _FLIPPED_SHARE = 0.7
+_MIN_FALL = 0.08  # A heavy tail moves a small skill by more than its standard error shows.
 # A class's share has shifted when it is under this much of what it was, or what it was is under this much of it.
 _SHARE_RATIO = 0.7
 _LATEST_SHARE_RATIO = 0.6
@@ -127,6 +128,9 @@ def _lost_relation(records: Records, data: Dataset, live: Answers, shift: ShareS
     if shift is not None:  # Labels that come late weaken any model.
         is_lost = skill.value < 0
     if promised.value <= 0 or not is_lost or not _is_clearly_below(skill, promised):
+        return None
+    is_clearly_negative = skill.value + _STANDARD_ERRORS * skill.error < 0
+    if promised.value - skill.value < _MIN_FALL and not is_clearly_negative:
         return None
 
     figures = {"live_loss": float(losses.own.mean()), "baseline": float(losses.baseline.mean())}

@@ -23,6 +23,7 @@ _NO_SIGNAL_PRESSURE = 3.0
 _MAX_DECAY_PRESSURE = 10.0
 _FULLY_SMOOTHED = 0.15  # The share of the variance left from which labels get all their smoothing.
 _MIN_SMOOTHED_SHARE = 0.2
+_MIN_BASELINE_ERROR = 1e-9  # In one fold, every label may be the same.
 _NOISE_WEIGHT = 0.1
 _MAX_NOISE_GRADIENT = 5.0
 _COIN_DEVIATION = 0.5
@@ -168,7 +169,8 @@ def _errors_and_gradients(objective: Objective, outputs: Any, targets: Any) -> t
     # Sized as a coin toss's, so that the penalties weigh against the noise that is left, whatever its units.
     gradients *= _COIN_DEVIATION * tf.math.rsqrt(tf.reduce_mean(tf.square(gradients)) + 1e-4)
     # The noise is the scale of a Laplace distribution of the errors.
-    noise_gradients = tf.maximum(1 - tf.abs(errors) * tf.exp(-log_noise), -_MAX_NOISE_GRADIENT)
+    noise = tf.exp(tf.maximum(log_noise, -MAX_LOG))
+    noise_gradients = tf.maximum(1 - tf.abs(errors) / noise, -_MAX_NOISE_GRADIENT)
     return errors, tf.concat([gradients, _NOISE_WEIGHT * noise_gradients], axis=2)
 
 
@@ -178,7 +180,8 @@ def _error_sums(errors: Any, baseline_errors: Any, left_out: Any) -> Any:
     squares = tf.reduce_sum(tf.square(errors), axis=2)
     own = tf.reduce_sum(squares * left_out)
     others = tf.reduce_sum(squares * (watched - left_out)) / (MEMBERS - 1)
-    return tf.stack([own, others, tf.reduce_sum(tf.reduce_sum(tf.square(baseline_errors), axis=1) * watched)])
+    baseline = tf.reduce_sum(tf.reduce_sum(tf.square(baseline_errors), axis=1) * watched)
+    return tf.stack([own, others, tf.maximum(baseline, _MIN_BASELINE_ERROR)])
 
 
 def _adamw(problem: Problem, state: State, gradient: Any) -> State:

@@ -20,8 +20,11 @@ _LINEAR_ROWS = 10_000
 _LINEAR_ROWS_PER_NUMBER = 5
 _NEGLIGIBLE_SHARE = 0.005
 _EVEN_CORRELATION = 0.1
-_MAX_ENCODED_CLASSES = 8
-_MIN_CLASS_SHARE = 1e-6
+# Target statistics are of the commonest classes: as many as fit in this many cells, within these bounds.
+_ENCODED_CELLS = 5_000_000
+_MIN_ENCODED_CLASSES = 8
+_MAX_ENCODED_CLASSES = 128
+_ABSENT_CLASS_ROWS = 0.5  # A class that a fold lacks starts as if it had this many.
 _SMOOTHING = 0.012  # At the usual size of table.
 _MAX_SMOOTHING = 0.02
 
@@ -75,7 +78,8 @@ def make_head(data: Dataset, rows: Array, loss: RegressionLoss | None, spec: Spe
     if data.task == "binary":
         return Head("binary")
     if loss is None:
-        commonest = np.argsort(-np.bincount(labels.astype(np.int64), weights), kind="stable")[:_MAX_ENCODED_CLASSES]
+        count = np.clip(_ENCODED_CELLS // len(rows), _MIN_ENCODED_CLASSES, _MAX_ENCODED_CLASSES)
+        commonest = np.argsort(-np.bincount(labels.astype(np.int64), weights), kind="stable")[:count]
         return Head("multiclass", encoded_targets=tuple(commonest.tolist()))
     mean = float(np.average(labels, weights=weights))
     if loss != "squared":
@@ -96,7 +100,7 @@ def make_targets(head: Head, labels: Array, weights: Array, classes: int, size: 
         smoothing = 0.0
     else:
         indices = labels.astype(np.int64)
-        shares = np.maximum(np.bincount(indices, weights, classes) / weights.sum(), _MIN_CLASS_SHARE)
+        shares = np.maximum(np.bincount(indices, weights, classes), _ABSENT_CLASS_ROWS) / weights.sum()
         smoothing = min(_MAX_SMOOTHING, _SMOOTHING / size**0.75)
         table = np.eye(classes)
         bias = np.log(shares)

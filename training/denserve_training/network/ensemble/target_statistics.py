@@ -18,6 +18,7 @@ _MAX_PAIRED_COLUMNS = 10
 _MAX_PAIRS = 8
 _PAIR_SLOTS_PER_ROW = 4
 _MAX_PAIR_SLOTS = 1 << 18
+_MAX_PAIR_CELLS = 1 << 21
 # Statistics are used where they agree with the targets by this many standard errors. Many more pairs are tried.
 _MIN_AGREEMENT = 2
 _MIN_PAIR_AGREEMENT = 5
@@ -65,12 +66,13 @@ def pair_slots(values: Array, pair: Array, size: int) -> Array:
 def choose_statistics(encoding: Encoding, sample: Sample) -> TargetStatistics:
     """Choose the categories and the pairs whose statistics tell something, and return tables of zeros for them."""
     targets = _standard_targets(sample)
+    width = targets.shape[1] + 1
     many_valued = np.flatnonzero(encoding.has_many_values)
     blocks = {place: _encode(sample.values[:, place], targets, sample).rows for place in many_valued}
     singles = [place for place, block in blocks.items() if _agreement(block, targets) > _MIN_AGREEMENT]
 
     # A pair must foretell what a linear model of the single columns' statistics gets wrong.
-    size = min(_PAIR_SLOTS_PER_ROW * len(targets), _MAX_PAIR_SLOTS)
+    size = min(_PAIR_SLOTS_PER_ROW * len(targets), _MAX_PAIR_SLOTS, _MAX_PAIR_CELLS // width)
     agreements = {}
     if len(many_valued) > 1:
         known = np.column_stack([*(blocks[place] for place in singles), np.ones(len(targets))])
@@ -80,7 +82,6 @@ def choose_statistics(encoding: Encoding, sample: Sample) -> TargetStatistics:
             agreements[pair] = _agreement(_encode(keys, errors, sample).rows, errors)
     best = sorted(agreements, key=agreements.__getitem__, reverse=True)[:_MAX_PAIRS]
     pairs = [pair for pair in best if agreements[pair] > _MIN_PAIR_AGREEMENT]
-    width = targets.shape[1] + 1
     return TargetStatistics(
         singles=np.array(singles, np.int64),
         by_value=np.zeros((len(encoding.slots), width), np.float32),
