@@ -3,6 +3,8 @@
 import logging
 import os
 
+from denserve_serving.cpus import usable_cpus
+
 
 def configure_tensorflow_process() -> None:
     """Make TensorFlow quiet, and make it give the same model from the same seed. Call it before TensorFlow loads."""
@@ -11,8 +13,8 @@ def configure_tensorflow_process() -> None:
         TF_CPP_MIN_LOG_LEVEL="3",
         # oneDNN and threads each change the order of a sum, and a small network gains nothing from them.
         TF_ENABLE_ONEDNN_OPTS="0",
-        TF_NUM_INTEROP_THREADS="1",
         TF_NUM_INTRAOP_THREADS="1",
+        TF_NUM_INTEROP_THREADS=str(usable_cpus()),  # Each of the fits that run side by side takes one.
         # Training runs on the CPU, but a GPU build would still reserve all the memory of any GPU that it sees.
         TF_FORCE_GPU_ALLOW_GROWTH="true",
     )

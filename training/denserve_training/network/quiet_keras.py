@@ -24,8 +24,8 @@ __all__ = ["float32_on_cpu", "keras", "tf"]
 def float32_on_cpu() -> Iterator[None]:
     """Make and run layers in float32 on the CPU, whatever the caller has chosen for models of their own.
 
-    The dtype policy and the device belong to this thread, and are put back. Keras's floatx belongs to the process and
-    is left alone, so whatever would take its type from floatx must be given float32.
+    The dtype policy, device and executor belong to this thread, and are put back. Keras's floatx belongs to the
+    process and is left alone, so whatever would take its type from floatx must be given float32.
     """
     if keras.backend.backend() != "tensorflow":
         raise DenserveError(
@@ -35,7 +35,9 @@ def float32_on_cpu() -> Iterator[None]:
     policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy("float32")
     try:
-        with tf.device("/CPU:0"):
+        # The usual executor shares a function's operations among threads, which costs more than most of them do, and
+        # can change the order of a sum.
+        with tf.device("/CPU:0"), tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
             yield
     finally:
         keras.config.set_dtype_policy(policy)

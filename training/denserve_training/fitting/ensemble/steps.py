@@ -98,12 +98,10 @@ def as_tensors(spec: Any, value: Any) -> Any:
 
 
 def take_steps(objective: Objective, problem: Problem, state: State, end: int) -> State:
-    """Step on until step number `end`. Several threads may call this at once."""
+    """Step on until step number `end`. Several threads may call this at once, each inside `float32_on_cpu`."""
     with _tracing:
         loop = _traced_loop(objective)
-    # The usual executor would queue each operation for a pool of threads, which costs more than most of them do.
-    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-        return State(*loop(problem, state, tf.constant(end)))
+    return State(*loop(problem, state, tf.constant(end)))
 
 
 @cache
@@ -115,8 +113,7 @@ def _traced_loop(objective: Objective) -> Any:
         [last] = tf.while_loop(lambda state: state.step < end, step, [state], parallel_iterations=1)
         return State(*last)
 
-    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-        return tf.function(loop, input_signature=[PROBLEM, STATE, _wholes(0)], autograph=False).get_concrete_function()
+    return tf.function(loop, input_signature=[PROBLEM, STATE, _wholes(0)], autograph=False).get_concrete_function()
 
 
 def _step(objective: Objective, problem: Problem, state: State) -> State:
