@@ -73,6 +73,15 @@ def test_a_fold_whose_labels_are_all_the_same_does_no_harm(labels):
     assert np.isfinite(list(denserve.train(table, "y").scores.values())).all()
 
 
+def test_combinations_that_come_again_with_other_labels_are_new_evidence():
+    random = np.random.default_rng(0)
+    codes = random.integers(6, size=(3, 12_000 + FRESH))
+    truth = codes[0] + 0.5 * random.normal(size=(6, 6, 6))[tuple(codes)]
+    table = pd.DataFrame({name: pd.Categorical(column) for name, column in zip("abc", codes, strict=True)})
+    model, fresh = train_and_test(table.assign(y=truth + random.normal(0, 0.5, len(truth)) - 3))
+    assert model.evaluate(fresh)["rmse"] < 0.54
+
+
 def test_a_pair_of_codes_is_learned():
     random = np.random.default_rng(0)
     shop, brand = random.integers(30, size=(2, 6000 + FRESH))

@@ -10,6 +10,7 @@ from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import RegressionLoss
 from denserve_training.data.binned import additive_errors, bin_column
 from denserve_training.data.dataset import Dataset
+from denserve_training.data.holdout import BY_ID
 from denserve_training.fitting.ensemble import steps
 from denserve_training.fitting.ensemble.rules import USUAL_ROWS, Rule, make_rules, make_wiring, starting_weights
 from denserve_training.fitting.ensemble.schedule import WATCH_FOLDS, make_schedule
@@ -32,6 +33,7 @@ _KNOT_COST = 1 / 8
 _FIRST_ERRORS = 0.01  # The running sums start as if this share of the baseline's had been seen.
 _TOTAL_SAMPLE_ROWS = 100_000
 _ADDITIVE_BINS = 16
+_MIXED_SHARE = 0.1
 
 
 class Assignment(NamedTuple):
@@ -48,7 +50,7 @@ class Run:
         rows = task.rows
         source = task.source
         weights = data.weights[rows] / data.weights[rows].mean()
-        groups = np.unique(data.groups[rows], return_inverse=True)[1]
+        groups = _independent_groups(data, rows)
         group_weights = np.bincount(groups, weights)
         size = float(group_weights.sum() ** 2 / np.square(group_weights).sum()) / USUAL_ROWS
 
@@ -126,6 +128,21 @@ class Run:
         answers = head._replace(scale=1).answers(KerasEnsemble.of(fitted).outputs_for(self._sample))
         shortfall = self._target_mean / float(np.average(answers[:, 0], weights=self._sample_weights))
         return replace(fitted, head=head._replace(scale=head.scale * shortfall))
+
+
+def _independent_groups(data: Dataset, rows: Array) -> Array:
+    """Number the rows so that an entity's, or a row's copies, count as one.
+
+    Where a few combinations of values come again and again with different labels, each time is new evidence.
+    """
+    _, first, groups = np.unique(data.groups[rows], return_index=True, return_inverse=True)
+    if data.rule.rule == BY_ID or len(rows) < 2 * len(first):
+        return groups
+    labels = data.labels[rows]
+    mixed_groups = np.unique(groups[labels != labels[first][groups]])
+    if len(mixed_groups) > _MIXED_SHARE * len(first):
+        return np.arange(len(rows))
+    return groups
 
 
 def _unexplained(encoding: Encoding, table: Array, rows: Array, targets: Array) -> Array:
