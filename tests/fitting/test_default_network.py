@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss
 from support import DENSERVE, ROOT, run, serving, wait_for
 
 import denserve
@@ -27,11 +28,24 @@ def loss_of(model):
 
 
 def test_a_linear_truth_is_fitted_nearly_as_a_linear_model_fits_it():
-    table = made_up.linear(2000 + FRESH)
+    table = made_up.linear(400 + FRESH)
     model, fresh = train_and_test(table)
-    linear = Ridge().fit(table[:2000].drop(columns="y"), table.y[:2000]).predict(fresh.drop(columns="y"))
+    linear = Ridge().fit(table[:400].drop(columns="y"), table.y[:400]).predict(fresh.drop(columns="y"))
     assert model.evaluate(fresh)["rmse"] < 1.03 * np.sqrt(np.mean((linear - fresh.y) ** 2))
     assert loss_of(model) == "squared"
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_sharp_linear_classes_are_fitted_nearly_as_a_logistic_regression_fits_them(classes):
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=(1000 + FRESH, 20))
+    kinds = random.integers(5, size=len(numbers))
+    inputs = np.hstack([numbers, np.eye(5)[kinds]])
+    labels = (inputs @ random.normal(size=(25, classes)) + random.gumbel(size=(len(inputs), classes))).argmax(axis=1)
+    table = pd.DataFrame(numbers).add_prefix("x").assign(kind=np.array(list("abcde"))[kinds], y=labels)
+    model, fresh = train_and_test(table)
+    linear = LogisticRegression().fit(inputs[:1000], labels[:1000]).predict_proba(inputs[1000:])
+    assert model.evaluate(fresh)["log_loss"] < 1.03 * log_loss(fresh.y, linear)
 
 
 def test_a_sum_of_skewed_numbers_is_not_taken_for_a_count():

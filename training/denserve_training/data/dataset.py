@@ -54,6 +54,11 @@ class Dataset:
         """The indices of the rows that any fold holds out, in order."""
         return np.sort(np.concatenate([fold.held_out for fold in self.folds]))
 
+    @cached_property
+    def rows_repeat(self) -> bool:
+        """Whether most rows have the same features as another."""
+        return self.rule.rule != holdout.BY_ID and len(self.groups) >= 2 * len(np.unique(self.groups))
+
     @property
     def times(self) -> Array | None:
         """Each row's time, if the split is by time."""

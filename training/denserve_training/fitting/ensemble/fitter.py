@@ -12,6 +12,7 @@ from denserve_serving.inference import calendar
 from denserve_serving.runtime.session import Array
 from denserve_training.data.dataset import Dataset
 from denserve_training.fitting.checkpoint import Checkpoint, Checkpoints
+from denserve_training.fitting.ensemble.linear import Fitted, mix_by_held_out_rows
 from denserve_training.fitting.ensemble.run import Assignment, Run
 from denserve_training.fitting.ensemble.steps import State
 from denserve_training.fitting.ensemble.targets import choose_loss
@@ -41,7 +42,8 @@ def fit_ensembles(
         if (checkpoint := checkpoints.load()) is not None:
             fitter.restore(checkpoint)
             say("Resuming from a checkpoint.")
-        ensembles = fitter.fit(checkpoints)
+        served, *by_fold = fitter.fit(checkpoints)
+        ensembles = mix_by_held_out_rows(data, table, served, by_fold)
         networks = [_network(data, ensemble) for ensemble in ensembles]
     return Fit(
         served=networks[0],
@@ -99,7 +101,7 @@ class _Fitter:
         self.curves = [LearningCurve([], [], [])] * len(tasks)
         self._stopping = threading.Event()
 
-    def fit(self, checkpoints: Checkpoints) -> list[Ensemble]:
+    def fit(self, checkpoints: Checkpoints) -> list[Fitted]:
         threads = max(1, min(usable_cpus(), _MAX_CELLS_AT_ONCE // self._table.size))
         count = len(self._tasks)
         with (
@@ -129,11 +131,11 @@ class _Fitter:
         arrays = {str(index): list(state) for index, state in enumerate(self._states) if state is not None}
         return Checkpoint({"curves": list(self.curves)}, arrays)
 
-    def _fit_one(self, index: int) -> Ensemble:
+    def _fit_one(self, index: int) -> Fitted:
         task = self._tasks[index]
         if task.source is not None and self._spec.epochs == 0:
             self._done_shares[index] = 1
-            return task.source
+            return Fitted(task.source, None)
         with float32_on_cpu():
             run = Run(self._data, self._table, self._spec, task, np.random.default_rng([self._spec.seed, index]))
             state = self._states[index] or run.first_state
@@ -144,7 +146,10 @@ class _Fitter:
                 if state.step <= run.watched_steps:
                     self._add_to_curve(index, int(state.step) * run.epochs_per_step, state)
             self._done_shares[index] = 1
-            return run.result(state)
+            network = run.result(state)
+            if task.source is not None:  # A warm start is to keep what its source knows.
+                return Fitted(network, None)
+            return Fitted(network, run.linear_model(network))
 
     def _add_to_curve(self, index: int, epoch: float, state: State) -> None:
         left_out, learned, baseline = state.errors.tolist()

@@ -10,8 +10,8 @@ from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import RegressionLoss
 from denserve_training.data.binned import additive_errors, bin_column
 from denserve_training.data.dataset import Dataset
-from denserve_training.data.holdout import BY_ID
 from denserve_training.fitting.ensemble import steps
+from denserve_training.fitting.ensemble.linear import fit_linear
 from denserve_training.fitting.ensemble.rules import USUAL_ROWS, Rule, make_rules, make_wiring, starting_weights
 from denserve_training.fitting.ensemble.schedule import WATCH_FOLDS, make_schedule
 from denserve_training.fitting.ensemble.steps import Problem, Rows, State
@@ -101,7 +101,7 @@ class Run:
         self._problem = steps.as_tensors(steps.PROBLEM, problem)
         self._sample = Inputs(*(block[:_TOTAL_SAMPLE_ROWS].copy() for block in inputs))
         self._sample_weights = weights[:_TOTAL_SAMPLE_ROWS]
-        self._target_mean = float(targets.mean[0])
+        self._targets = targets
 
         vector = _flatten(source.weights, source.weights)
         is_watched = self.watched_steps > 0
@@ -122,12 +122,19 @@ class Run:
         pieces = np.split(state.weights.astype(np.float32), np.cumsum([np.prod(shape) for shape in shapes])[:-1])
         fitted = replace(self._start, weights=Weights(*map(np.reshape, pieces, shapes)))
         head = fitted.head
-        if not head.is_log_scale or not self._target_mean:
+        target_mean = float(self._targets.mean[0])
+        if not head.is_log_scale or not target_mean:
             return fitted
         # A mean of the members' logarithms falls short of their mean, and Tweedie's loss does not keep the total.
         answers = head._replace(scale=1).answers(KerasEnsemble.of(fitted).outputs_for(self._sample))
-        shortfall = self._target_mean / float(np.average(answers[:, 0], weights=self._sample_weights))
+        shortfall = target_mean / float(np.average(answers[:, 0], weights=self._sample_weights))
         return replace(fitted, head=head._replace(scale=head.scale * shortfall))
+
+    def linear_model(self, network: Ensemble) -> Ensemble | None:
+        """Fit a linear model to the same rows, unless they are too many."""
+        if len(self._targets.indices) > _TOTAL_SAMPLE_ROWS:
+            return None
+        return fit_linear(network, self._sample, self._targets, self._sample_weights)
 
 
 def _independent_groups(data: Dataset, rows: Array) -> Array:
@@ -136,7 +143,7 @@ def _independent_groups(data: Dataset, rows: Array) -> Array:
     Where a few combinations of values come again and again with different labels, each time is new evidence.
     """
     _, first, groups = np.unique(data.groups[rows], return_index=True, return_inverse=True)
-    if data.rule.rule == BY_ID or len(rows) < 2 * len(first):
+    if not data.rows_repeat:
         return groups
     labels = data.labels[rows]
     mixed_groups = np.unique(groups[labels != labels[first][groups]])
