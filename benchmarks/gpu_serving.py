@@ -19,19 +19,19 @@ from benchmarks.harness import HOST
 from benchmarks.serving import process
 from benchmarks.serving.client import send
 from benchmarks.serving.errors import BenchmarkError
-from benchmarks.serving.load import apply_load
+from benchmarks.serving.load import apply_load, varied
 from benchmarks.serving.machine import choose_cores
-from benchmarks.serving.networks import COFFEE, DIGITS, WIDE
+from benchmarks.serving.networks import COFFEE, NETWORKS
 from benchmarks.serving.protocols import PREDICT
 from benchmarks.serving.servers import DENSERVE
 from benchmarks.serving.stores import add_bare
 from benchmarks.serving.workloads import WORKLOADS, Workload
 
 CASES = [
-    *WORKLOADS.values(),
-    Workload("wide-1, 8 callers", WIDE, rows=1, connections=8),
-    Workload("wide-256", WIDE, rows=256, connections=8),
-    Workload("lone wide", WIDE, rows=1, connections=1),
+    *(workload for workload in WORKLOADS.values() if workload.model in NETWORKS),
+    Workload("wide-1, 8 callers", "wide", rows=1, connections=8),
+    Workload("wide-256", "wide", rows=256, connections=8),
+    Workload("lone wide", "wide", rows=1, connections=1),
 ]
 _ROUNDS = 3
 _WORKERS_START_SECONDS = 5
@@ -43,15 +43,16 @@ def rows_on_gpu(port: int, name: str) -> int:
 
 
 def compare(workload: Workload, ports: dict[str, int], seconds: int, core: int) -> None:
-    network = workload.network
+    network = NETWORKS[workload.model]
     rows = network.rows(workload.rows, seed=1)
     request = PREDICT.request(network.name, rows)
+    requests = varied(lambda seed: PREDICT.request(network.name, network.rows(workload.rows, seed)))
     rates: dict[str, list[float]] = {device: [] for device in ports}
     gpu_rows_before = rows_on_gpu(ports["auto"], network.name)
     sent_rows = 0
     for _ in range(_ROUNDS):
         for device, port in ports.items():
-            load = apply_load(port, request, workload.connections, seconds, core)
+            load = apply_load(port, requests, workload.connections, seconds, core)
             rates[device].append(load.requests / load.seconds)
             if device == "auto":
                 sent_rows += load.requests * workload.rows
@@ -73,7 +74,7 @@ def main() -> int:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
         print(describe_gpu())
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-            for network in (COFFEE, DIGITS, WIDE):
+            for network in NETWORKS.values():
                 add_bare(Path(folder), network)
             first = PREDICT.request(COFFEE.name, COFFEE.rows(1, seed=1))
             ports = {}

@@ -1,21 +1,25 @@
 .PHONY: bench
 
-PEER_mosec := mosec==0.9.8 orjson
+BOOSTING := catboost==1.2.10 lightgbm==4.7.0
+PEER_mosec := mosec==0.9.8 orjson $(BOOSTING)
 PEER_mlserver := mlserver==1.7.1
 
-$(VENV)/%/.peer: | $(BIN)/python
+$(VENV)/%/.peer: benchmarks/targets.mk | $(BIN)/python
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --upgrade pip
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PEER_$*) onnxruntime
 	touch $@
 
-bench: $(VENV)/.dev $(VENV)/mosec/.peer $(VENV)/mlserver/.peer
-	$(VENV)/bin/python -m benchmarks.serving $(ARGS)
+$(VENV)/.boosting: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt $(BOOSTING)
+	touch $@
+
+bench: $(VENV)/.boosting $(VENV)/mosec/.peer $(VENV)/mlserver/.peer
+	$(BIN)/python -m benchmarks.serving $(if $(TABLES),--tables $(TABLES)) $(ARGS)
 
 .PHONY: bench-quality bench-scale
 
-bench-quality: $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt catboost==1.2.10 lightgbm==4.7.0
+bench-quality: $(VENV)/.boosting
 	$(BIN)/python -m benchmarks.quality $(TABLES) $(ARGS)
 
 bench-scale: $(VENV)/.dev

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from denserve_serving.budget import DEFAULT_BYTES
+
 PREFIX = "DENSERVE_"
 
 
@@ -31,7 +33,7 @@ class Settings(BaseSettings):
     fast_lane: bool = Field(True, description="answer plain predictions straight from the connection")
     max_body_bytes: int = Field(64 * 2**20, ge=1, description="the largest request body")
     max_rows: int = Field(100_000, ge=1, description="the most rows in one request")
-    max_inflight_bytes: int = Field(256 * 2**20, ge=1, description="bytes that a worker holds for large requests")
+    max_inflight_bytes: int = Field(DEFAULT_BYTES, ge=1, description="the memory that a worker holds for requests")
     max_queue_seconds: float = Field(0.5, gt=0, description="the expected wait past which a model sheds requests")
     max_connections: int = Field(10_000, ge=1, description="open connections to a worker")
     request_seconds: int = Field(60, ge=1, description="the time to send a request")

@@ -45,7 +45,7 @@ def _run(arguments: Namespace) -> Report:
     os.sched_setaffinity(0, {cores.load})  # Polling a server that is starting must not take its core.
     servers = [server for name, server in SERVERS.items() if name in arguments.servers]
     workloads = [workload for name, workload in WORKLOADS.items() if name in arguments.workloads]
-    plan = Plan(servers, workloads, arguments.seconds, arguments.rounds, cores)
+    plan = Plan(servers, workloads, arguments.seconds, arguments.rounds, cores, arguments.tables)
     sections = {}
     for name, section in SECTIONS.items():
         if name in arguments.sections:
@@ -57,6 +57,7 @@ def _run(arguments: Namespace) -> Report:
 
 def _parse() -> Namespace:
     parser = ArgumentParser(prog="python -m benchmarks.serving", description=__doc__)
+    parser.add_argument("--tables", type=Path, metavar="FOLDER", help="where adult_train.csv is, for real traffic")
     parser.add_argument("--seconds", type=_count, default=3, help="the length of one timed run (default 3)")
     parser.add_argument("--rounds", type=_count, default=3, help="the runs that each median is taken over (default 3)")
     for option, names in (("--sections", SECTIONS), ("--servers", SERVERS), ("--workloads", WORKLOADS)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.serving.client import send
 from benchmarks.serving.errors import BenchmarkError
+from benchmarks.serving.load import varied
 from benchmarks.serving.networks import Array
 from benchmarks.serving.protocols import Protocol, Reply, Request
 from benchmarks.serving.stores import Model
@@ -24,10 +25,17 @@ class Question:
     expected: Array
 
 
-def make_questions(protocol: Protocol, model: Model, workload: Workload) -> list[Question]:
-    """Make a question for each caller, with rows of its own that depend on the workload alone."""
-    batches = (workload.network.rows(workload.rows, seed) for seed in range(1, _CALLERS + 1))
-    return [Question(protocol.request(model.name, rows), model.probabilities(rows)) for rows in batches]
+@dataclass(frozen=True)
+class Traffic:
+    questions: list[Question]  # Whose answers are checked.
+    load: list[Request]
+
+
+def make_traffic(protocol: Protocol, model: Model, workload: Workload) -> Traffic:
+    """Make a question for each caller, and the requests of the load. Their rows depend on the workload alone."""
+    batches = (model.rows(workload.rows, seed) for seed in range(1, _CALLERS + 1))
+    questions = [Question(protocol.request(model.name, rows), model.probabilities(rows)) for rows in batches]
+    return Traffic(questions, varied(lambda seed: protocol.request(model.name, model.rows(workload.rows, seed))))
 
 
 def check_server(port: int, protocol: Protocol, questions: Sequence[Question]) -> None:

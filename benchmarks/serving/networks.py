@@ -83,3 +83,4 @@ class Network:
 COFFEE = Network("coffee", (2, 3, 1), "Sigmoid", low=(150, 11.5), high=(285, 15.5))
 DIGITS = Network("digits", (400, 25, 15, 1), "Sigmoid")
 WIDE = Network("wide", (100, 1024, 1024, 1024, 1), "Relu")
+NETWORKS = {network.name: network for network in (COFFEE, DIGITS, WIDE)}

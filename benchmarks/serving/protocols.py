@@ -41,7 +41,10 @@ def _predict_request(model: str, rows: Array) -> Request:
 
 def _predict_answer(reply: Reply) -> Answer:
     fields = json.loads(reply.body)
-    return Answer(np.array(fields["probabilities"], float), np.array(fields["predictions"]))
+    predictions = np.array(fields["predictions"])
+    if "classes" in fields:
+        predictions = predictions == fields["classes"][1]
+    return Answer(np.array(fields["probabilities"], float), predictions)
 
 
 def _tf_request(model: str, rows: Array) -> Request:

@@ -1,18 +1,20 @@
-"""The benchmark's three parts. Each fills a store of its own, and starts its servers afresh in every round."""
+"""The benchmark's parts. Each fills a store of its own, and starts its servers afresh in every round."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
 from benchmarks.serving import process, targets
-from benchmarks.serving.answers import make_questions
+from benchmarks.serving.adult import add_adult
+from benchmarks.serving.answers import Traffic, make_traffic
 from benchmarks.serving.machine import Cores
-from benchmarks.serving.networks import COFFEE
-from benchmarks.serving.servers import DENSERVE, Server
-from benchmarks.serving.stores import add_bare, add_example
+from benchmarks.serving.networks import COFFEE, NETWORKS
+from benchmarks.serving.protocols import PREDICT
+from benchmarks.serving.servers import BOOSTING, DENSERVE, Server
+from benchmarks.serving.stores import add_bare, add_example, add_trained_coffee
 from benchmarks.serving.targets import Comparison, Limit, compare
 from benchmarks.serving.timing import Rounds, time_run
 from benchmarks.serving.workloads import WORKLOADS, Workload
@@ -28,6 +30,7 @@ class Plan:
     seconds: int
     rounds: int
     cores: Cores
+    tables: Path | None
 
 
 @dataclass(frozen=True)
@@ -38,23 +41,53 @@ class Section:
     limits: Sequence[Limit] = ()
 
 
-def servers(plan: Plan, store: Path) -> Section:
-    models = {network: add_bare(store, network) for network in {workload.network for workload in plan.workloads}}
-    questions = {
-        (protocol, workload): make_questions(protocol, models[workload.network], workload)
-        for protocol in {server.protocol for server in plan.servers}
-        for workload in plan.workloads
+def real(plan: Plan, store: Path) -> Section:
+    title = "Real traffic: named rows, and trained models"
+    workloads = [workload for workload in plan.workloads if workload.model == "adult"]
+    if plan.tables is None or not workloads:
+        logger.info(" skipped: it needs --tables, and a workload of adult")
+        return Section(title)
+    models = add_adult(store, plan.tables)
+    entrants = [server for server in plan.servers if server is DENSERVE or server in BOOSTING]
+    traffic = {
+        (library, workload): make_traffic(PREDICT, model, workload)
+        for library, model in models.items()
+        for workload in workloads
     }
-    rounds: Rounds = {workload.name: {} for workload in plan.workloads}
-    for order in _turns(plan.servers, plan.rounds):
+    rounds = _time_in_turn(
+        plan, store, entrants, workloads, lambda server, workload: traffic[server.name.split("-")[0], workload]
+    )
+    return Section(title, rounds, compare(targets.REAL_TARGETS, rounds))
+
+
+def servers(plan: Plan, store: Path) -> Section:
+    workloads = [workload for workload in plan.workloads if workload.model in NETWORKS]
+    models = {name: add_bare(store, NETWORKS[name]) for name in {workload.model for workload in workloads}}
+    entrants = [server for server in plan.servers if server not in BOOSTING and workloads]
+    traffic = {
+        (protocol, workload): make_traffic(protocol, models[workload.model], workload)
+        for protocol in {server.protocol for server in entrants}
+        for workload in workloads
+    }
+    rounds = _time_in_turn(plan, store, entrants, workloads, lambda server, load: traffic[server.protocol, load])
+    return Section("Bare numbers", rounds, compare(targets.SERVER_TARGETS, rounds))
+
+
+def _time_in_turn(
+    plan: Plan,
+    store: Path,
+    entrants: Sequence[Server],
+    workloads: Sequence[Workload],
+    traffic_for: Callable[[Server, Workload], Traffic],
+) -> Rounds:
+    rounds: Rounds = {workload.name: {} for workload in workloads}
+    for order in _turns(entrants, plan.rounds):
         for server in order:
-            first = questions[server.protocol, plan.workloads[0]][0].request
-            with process.run(server, store, plan.cores.server, first) as running:
-                for workload in plan.workloads:
-                    asked = questions[server.protocol, workload]
-                    figures = time_run(running, workload, asked, plan.seconds, plan.cores)
+            with process.run(server, store, plan.cores.server, traffic_for(server, workloads[0]).load[0]) as running:
+                for workload in workloads:
+                    figures = time_run(running, workload, traffic_for(server, workload), plan.seconds, plan.cores)
                     rounds[workload.name].setdefault(server.name, []).append(figures)
-    return Section("Servers", rounds, compare(targets.SERVER_TARGETS, rounds))
+    return rounds
 
 
 def trained(plan: Plan, store: Path) -> Section:
@@ -63,34 +96,34 @@ def trained(plan: Plan, store: Path) -> Section:
     workloads = [workload for workload in plan.workloads if workload.name in wanted]
     if not workloads:
         return Section(title)
-    models = {"trained": add_example(store, "coffee"), "bare": add_bare(store, COFFEE, "bare")}
-    questions = {
-        (label, workload): make_questions(DENSERVE.protocol, model, workload)
+    models = {"trained": add_trained_coffee(store), "bare": add_bare(store, COFFEE, "bare")}
+    traffic = {
+        (label, workload): make_traffic(DENSERVE.protocol, model, workload)
         for label, model in models.items()
         for workload in workloads
     }
     rounds: Rounds = {workload.name: {} for workload in workloads}
     for order in _turns(models, plan.rounds):
-        with process.run(DENSERVE, store, plan.cores.server, questions["trained", workloads[0]][0].request) as running:
+        with process.run(DENSERVE, store, plan.cores.server, traffic["trained", workloads[0]].load[0]) as running:
             for workload in workloads:
                 for label in order:
-                    figures = time_run(running, workload, questions[label, workload], plan.seconds, plan.cores)
+                    figures = time_run(running, workload, traffic[label, workload], plan.seconds, plan.cores)
                     rounds[workload.name].setdefault(label, []).append(figures)
     return Section(title, rounds, compare(targets.TRAINED_TARGETS, rounds))
 
 
 def startup(plan: Plan, store: Path) -> Section:
     workload = WORKLOADS["coffee-1"]
-    questions = make_questions(DENSERVE.protocol, add_example(store, "coffee"), workload)
+    traffic = make_traffic(DENSERVE.protocol, add_trained_coffee(store), workload)
     add_example(store, "digits")
     seconds = []
     idle_mb = []
     loaded_mb = []
     for _ in _turns([DENSERVE], plan.rounds):
-        with process.run(DENSERVE, store, plan.cores.server, questions[0].request) as running:
+        with process.run(DENSERVE, store, plan.cores.server, traffic.load[0]) as running:
             seconds.append(running.first_answer_seconds)
             idle_mb.append(running.resident_bytes() / 1e6)
-            time_run(running, workload, questions, 1, plan.cores)
+            time_run(running, workload, traffic, 1, plan.cores)
             loaded_mb.append(running.resident_bytes() / 1e6)
     limits = [
         _limit("process start to first answer", "s", seconds, targets.FIRST_ANSWER_SECONDS),
@@ -100,7 +133,7 @@ def startup(plan: Plan, store: Path) -> Section:
     return Section("Start-up and memory, with the example models", limits=limits)
 
 
-SECTIONS = {"servers": servers, "trained": trained, "startup": startup}
+SECTIONS = {"real": real, "servers": servers, "trained": trained, "startup": startup}
 
 
 def _turns(entrants: Iterable[T], rounds: int) -> Iterator[list[T]]:

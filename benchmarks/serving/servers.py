@@ -31,14 +31,19 @@ PROTOCOLS = [
 ]
 
 
-def _peer(name: str, environment: str, protocol: Protocol, *arguments: str) -> Server:
+def _peer(name: str, environment: str, script: str, protocol: Protocol, *arguments: str) -> Server:
     """`make bench` makes each peer's own environment inside this one."""
     python = Path(sys.prefix, environment, "bin", "python")
-    script = PEERS / f"{environment}_server.py"
-    return Server(name, (str(python), str(script), "{store}", "{port}", *arguments), protocol)
+    return Server(name, (str(python), str(PEERS / f"{script}_server.py"), "{store}", "{port}", *arguments), protocol)
 
 
-MOSEC = [_peer("mosec", "mosec", PREDICT, "1"), _peer("mosec-batched", "mosec", PREDICT, "32")]
-MLSERVER = _peer("mlserver", "mlserver", OPEN_INFERENCE)
+_BATCHES = {"": "1", "-batched": "32"}
+MOSEC = [_peer(f"mosec{suffix}", "mosec", "mosec", PREDICT, batch) for suffix, batch in _BATCHES.items()]
+MLSERVER = _peer("mlserver", "mlserver", "mlserver", OPEN_INFERENCE)
+BOOSTING = [
+    _peer(f"{library}{suffix}", "mosec", "boosting", PREDICT, batch, library)
+    for library in ("lightgbm", "catboost")
+    for suffix, batch in _BATCHES.items()
+]
 
-SERVERS = {server.name: server for server in (DENSERVE, *PROTOCOLS, FASTAPI, *MOSEC, MLSERVER)}
+SERVERS = {server.name: server for server in (DENSERVE, *PROTOCOLS, FASTAPI, *MOSEC, MLSERVER, *BOOSTING)}

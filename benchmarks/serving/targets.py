@@ -17,18 +17,23 @@ class Target:
     ratio: float
 
 
+_BOOSTING = ("lightgbm", "lightgbm-batched", "catboost", "catboost-batched")
+REAL_TARGETS = (
+    Target("adult-1", "denserve", _BOOSTING, 2),
+    Target("adult-256", "denserve", _BOOSTING, 2),
+    Target("adult-lone", "denserve", _BOOSTING, 0.667),
+)
 _AGAINST_MOSEC = {"coffee-1": 2, "digits-1": 2, "wide-1": 1.5, "coffee-1000": 3, "digits-256": 2}
 SERVER_TARGETS = (
     *(Target(name, "denserve", ("mosec", "mosec-batched"), ratio) for name, ratio in _AGAINST_MOSEC.items()),
     Target("lone", "denserve", ("mosec",), 0.7),
     *(Target(name, "denserve", ("mlserver",), 2) for name in _AGAINST_MOSEC),
-    *(Target(name, "denserve", ("fastapi",), 3) for name, workload in WORKLOADS.items() if not workload.lone),
+    *(Target(name, "denserve", ("fastapi",), 3) for name in _AGAINST_MOSEC),
     Target("lone", "denserve", ("fastapi",), 1),
     *(
         Target(name, protocol, ("denserve",), 0.75)
         for protocol in ("tf-serving", "open-inference")
-        for name, workload in WORKLOADS.items()
-        if not workload.lone
+        for name in _AGAINST_MOSEC
     ),
     Target("digits-256", "binary", ("open-inference",), 3),
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from statistics import median
 
-from benchmarks.serving.answers import Question, check_server
+from benchmarks.serving.answers import Traffic, check_server
 from benchmarks.serving.errors import BenchmarkError
 from benchmarks.serving.load import apply_load
 from benchmarks.serving.machine import Cores
@@ -26,16 +26,14 @@ class Figures:
 Rounds = dict[str, dict[str, list[Figures]]]  # By workload, then by what was timed.
 
 
-def time_run(
-    running: Running, workload: Workload, questions: Sequence[Question], seconds: int, cores: Cores
-) -> Figures:
+def time_run(running: Running, workload: Workload, traffic: Traffic, seconds: int, cores: Cores) -> Figures:
     """Check the answers, apply the load, and check them again. The first check is also the warm-up."""
     try:
-        check_server(running.port, running.server.protocol, questions)
+        check_server(running.port, running.server.protocol, traffic.questions)
         before = running.cpu_seconds()
-        load = apply_load(running.port, questions[0].request, workload.connections, seconds, cores.load)
+        load = apply_load(running.port, traffic.load, workload.connections, seconds, cores.load)
         used = running.cpu_seconds() - before
-        check_server(running.port, running.server.protocol, questions)
+        check_server(running.port, running.server.protocol, traffic.questions)
     except BenchmarkError as error:
         raise BenchmarkError(f"{workload.title}: {error}") from None
     rate = load.requests / load.seconds

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-from benchmarks.serving.networks import COFFEE, DIGITS, WIDE, Network
-
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    network: Network
+    model: str
     rows: int
     connections: int
 
@@ -20,18 +18,21 @@ class Workload:
     @property
     def title(self) -> str:
         if self.lone:
-            return "lone caller"
-        return f"{self.network.name}, {self.rows:,} row{'s' if self.rows > 1 else ''}"
+            return f"{self.model}, lone caller"
+        return f"{self.model}, {self.rows:,} row{'s' if self.rows > 1 else ''}"
 
 
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("coffee-1", COFFEE, rows=1, connections=64),
-        Workload("digits-1", DIGITS, rows=1, connections=64),
-        Workload("wide-1", WIDE, rows=1, connections=64),
-        Workload("coffee-1000", COFFEE, rows=1000, connections=8),
-        Workload("digits-256", DIGITS, rows=256, connections=8),
-        Workload("lone", COFFEE, rows=1, connections=1),
+        Workload("adult-1", "adult", rows=1, connections=64),
+        Workload("adult-256", "adult", rows=256, connections=8),
+        Workload("adult-lone", "adult", rows=1, connections=1),
+        Workload("coffee-1", "coffee", rows=1, connections=64),
+        Workload("digits-1", "digits", rows=1, connections=64),
+        Workload("wide-1", "wide", rows=1, connections=64),
+        Workload("coffee-1000", "coffee", rows=1000, connections=8),
+        Workload("digits-256", "digits", rows=256, connections=8),
+        Workload("lone", "coffee", rows=1, connections=1),
     )
 }

@@ -14,7 +14,7 @@ import pytest
 from support import require_program
 
 from benchmarks.serving import process
-from benchmarks.serving.answers import TOLERANCE, check_reply, check_server, make_questions
+from benchmarks.serving.answers import TOLERANCE, check_reply, check_server, make_traffic
 from benchmarks.serving.errors import BenchmarkError
 from benchmarks.serving.load import apply_load
 from benchmarks.serving.networks import COFFEE, DIGITS, WIDE, Network
@@ -103,9 +103,9 @@ def test_answers_differ_enough_to_show_mixed_up_rows(network: Network) -> None:
 def test_a_real_server_passes_only_against_the_network_that_it_serves(name: str, tmp_path: Path) -> None:
     server = SERVERS[name]
     workload = WORKLOADS["coffee-1000"]
-    right = make_questions(server.protocol, add_bare(tmp_path / "served", COFFEE), workload)
+    right = make_traffic(server.protocol, add_bare(tmp_path / "served", COFFEE), workload).questions
     another = Network("coffee", (2, 4, 1), "Sigmoid", COFFEE.low, COFFEE.high)
-    wrong = make_questions(server.protocol, add_bare(tmp_path / "other", another), workload)
+    wrong = make_traffic(server.protocol, add_bare(tmp_path / "other", another), workload).questions
     with process.run(server, tmp_path / "served", a_core(), right[0].request) as running:
         assert os.sched_getaffinity(running.launched.process.pid) == {a_core()}
         check_server(running.port, server.protocol, right)
@@ -127,7 +127,7 @@ def test_a_server_that_cannot_start_fails_with_its_log(tmp_path: Path) -> None:
 def test_a_load_fails_on_any_reply_but_200(status: int | None, message: str) -> None:
     require_program("wrk")
     with stub(status) as port, pytest.raises(BenchmarkError, match=message):
-        apply_load(port, ANYTHING, connections=1, seconds=1, core=a_core())
+        apply_load(port, [ANYTHING], connections=1, seconds=1, core=a_core())
 
 
 def test_the_report_takes_medians_and_marks_a_miss() -> None:
@@ -141,7 +141,7 @@ def test_the_report_takes_medians_and_marks_a_miss() -> None:
     text = as_markdown(report)
     assert "| coffee, 1 row | denserve / fastapi | 2.90x | at least 3x | **MISSED** |" in text
     assert "| wide, 1 row | denserve / fastapi | 3.00x | at least 3x | met |" in text
-    assert "| lone caller, p50 | denserve / fastapi | 1.10x | at most 1x | **MISSED** |" in text
+    assert "| coffee, lone caller, p50 | denserve / fastapi | 1.10x | at most 1x | **MISSED** |" in text
     assert "MISSED: 2 of 3 targets" in text
     comparisons = json.loads(as_json(report))["sections"]["servers"]["comparisons"]
     assert [found["met"] for found in comparisons] == [False, True, False]

@@ -17,20 +17,20 @@ import numpy as np
 with atheris.instrument_imports(
     include=["denserve_serving.protocols", "denserve_serving.inference.encoder", "denserve_serving.inference.tensors"]
 ):
-    from denserve_serving.protocols import json_body, large_json
+    from denserve_serving.protocols import large_json
     from denserve_serving.protocols.codecs import find_route
 
 from benchmarks.serving.networks import COFFEE
 from denserve_serving.errors import InputError
+from denserve_serving.inference.allowance import UNLIMITED
 from denserve_serving.inference.loading import load_graph
 from denserve_serving.runtime.device import Device
 from denserve_serving.settings import Settings
 
 MODEL = load_graph("m", 1, COFFEE.to_onnx(), None, Device())
 SETTINGS = Settings()
-LARGE_BYTES = json_body.LARGE_BYTES
 PIECE_BYTES = large_json.PIECE_BYTES
-TINY_PIECE_BYTES = 64
+TINY_PIECE_BYTES = 32
 TENSOR = '{"inputs":[{"name":"rows","shape":[2,2],"datatype":"FP32",%s}]}'
 SEEDS = [
     b'0{"instances":[[1,2.5],{"x1":3,"x2":"4"}],"threshold":0.5,"model":"m"}',
@@ -98,17 +98,15 @@ FORMATS = [
 
 def treat_bodies_as_large(large):
     if large:
-        json_body.LARGE_BYTES = 0
         large_json.PIECE_BYTES = TINY_PIECE_BYTES
     else:
-        json_body.LARGE_BYTES = LARGE_BYTES
         large_json.PIECE_BYTES = PIECE_BYTES
 
 
 def answer(path, body, headers):
     """Take a body through the codec and the model to a reply, and return the rows that the codec read."""
-    codec = find_route(path).codec(body, headers, SETTINGS)
-    rows = codec.rows(MODEL)
+    codec = find_route(path).codec(body, headers, SETTINGS, UNLIMITED)
+    rows = MODEL.encoder.matrix([codec.rows(MODEL, UNLIMITED)])
     result = MODEL.run(rows)
     MODEL.check(result, 0, len(rows), {})
     codec.reply(MODEL, result, 0, len(rows))

@@ -2,8 +2,10 @@
 
 import json
 import select
+import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.client import parse_headers
 
@@ -54,6 +56,9 @@ class Caller:
 
     def hears_nothing_for(self, seconds):
         return not select.select([self._connection], [], [], seconds)[0]
+
+    def stop_sending(self):
+        self._connection.shutdown(socket.SHUT_WR)
 
     def is_closed(self):
         return self._file.read(1) == b""
@@ -108,9 +113,8 @@ def test_a_request_that_began_before_the_last_reply_is_not_taken_for_idleness(ca
 def test_an_upgrade_offer_is_ignored_however_the_request_arrives(caller, offer, chunked):
     head, body = post(1, OFFERS[offer], chunked)
     request = head + body
-    for _ in range(2):  # The fast path remembers heads.
-        caller.send(request)
-        assert caller.prediction() == 101
+    caller.send(request)
+    assert caller.prediction() == 101
     for cut in (len(head), len(head) - 1, len(head) + 7, 30):
         caller.send(request[:cut])
         assert caller.hears_nothing_for(0.02)
@@ -159,3 +163,38 @@ def test_an_offer_does_not_lift_the_limit_on_headers(caller):
 def test_connect_is_refused(caller):
     caller.send(b"CONNECT /predict HTTP/1.1\r\nHost: localhost\r\n\r\n")
     assert caller.reply()[0] in (400, 405)
+
+
+@pytest.mark.parametrize("rows", [[1], [1, 1, 1], [100_000], [1, 100_000, 1]], ids=str)
+@pytest.mark.parametrize("caller", OWN_SERVERS, indirect=True)
+def test_a_caller_that_closes_its_sending_half_gets_its_replies(caller, rows):
+    caller.send(b"".join(whole(number, rows=count) for number, count in enumerate(rows)))
+    caller.stop_sending()
+    assert [caller.prediction() for _ in rows] == list(range(100, 100 + len(rows)))
+    assert caller.is_closed()
+
+
+BAD_REQUESTS = {
+    "no request": (b"nonsense\r\n\r\n", 400),
+    "a bad chunk": (post(1, chunked=True)[0] + b"zz\r\n", 400),
+    "long headers": (whole(1, b"X-Padding: %b\r\n" % (b"x" * 66_000)), 431),
+}
+
+
+@pytest.mark.parametrize("good", [1, 3])
+@pytest.mark.parametrize("bad", BAD_REQUESTS)
+@pytest.mark.parametrize("caller", OWN_SERVERS, indirect=True)
+def test_good_requests_before_a_bad_one_get_their_answers(caller, bad, good):
+    request, status = BAD_REQUESTS[bad]
+    caller.send(b"".join(map(whole, range(good))) + request)
+    assert [caller.prediction() for _ in range(good)] == list(range(100, 100 + good))
+    assert caller.reply()[0] == status
+
+
+@pytest.mark.parametrize("caller", OWN_SERVERS, indirect=True)
+def test_a_long_pipeline_is_answered_in_order(caller):
+    sizes = [2000 if number % 50 == 7 else 1 for number in range(1500)]
+    stream = b"".join(whole(number, rows=count) for number, count in enumerate(sizes))
+    with ThreadPoolExecutor(1) as sender:
+        sender.submit(caller.send, stream)
+        assert [caller.prediction() for _ in sizes] == list(range(100, 1600))

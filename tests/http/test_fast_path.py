@@ -99,7 +99,7 @@ def test_pipelined_and_split_streams_get_the_same_replies(both, sent, ending, cu
 
 @settings(max_examples=60)
 @given(st.lists(bodies.map(post) | st.builds(post, bodies, extras), min_size=1, max_size=4), requests)
-def test_requests_sent_in_turn_get_the_same_replies_when_their_heads_are_known(both, sent, pipelined):
+def test_requests_sent_in_turn_get_the_same_replies(both, sent, pipelined):
     def converse(server):
         with server.connect() as connection:
             received = b""

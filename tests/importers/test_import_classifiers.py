@@ -17,6 +17,7 @@ from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn import compose, ensemble, impute, linear_model, pipeline, preprocessing, svm
 from support import run, serving, wait_for, write_bare, write_csv, write_graph
 
+from denserve_serving.inference.allowance import UNLIMITED
 from denserve_serving.inference.loading import load_graph, load_live
 from denserve_serving.protocols.native import PredictCodec
 from denserve_serving.runtime.device import Device
@@ -159,8 +160,8 @@ def test_the_label_decides_for_lone_rows_that_share_a_pass():
     known = case("svc.onnx")
     model = load_graph("m", 1, (CASES / "svc.onnx").read_bytes(), None, Device())
     settings = Settings()
-    calls = [PredictCodec(json.dumps({"instances": [row]}).encode(), {}, settings) for row in known["x"]]
-    result = model.run(np.concatenate([call.rows(model) for call in calls]))
+    calls = [PredictCodec(json.dumps({"instances": [row]}).encode(), {}, settings, UNLIMITED) for row in known["x"]]
+    result = model.run(model.encoder.matrix([call.rows(model, UNLIMITED) for call in calls]))
     replies = [json.loads(call.reply(model, result, at, at + 1).body) for at, call in enumerate(calls)]
     assert [reply["predictions"][0] for reply in replies] == known["y"]
 

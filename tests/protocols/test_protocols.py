@@ -16,6 +16,7 @@ from onnx.helper import make_node
 from support import run, serving, write_bare, write_csv, write_dense, write_graph
 
 from denserve_serving.errors import InputError
+from denserve_serving.inference.allowance import UNLIMITED
 from denserve_serving.protocols.open_inference import OpenInferenceCodec
 from denserve_serving.settings import Settings
 
@@ -215,15 +216,18 @@ def test_a_body_that_inflates_past_the_limit_or_not_at_all(server):
     st.recursive(st.integers(0, 9), lambda inner: st.lists(inner, max_size=3), max_leaves=6),
     st.integers(1, 3),
     st.integers(1, 3),
+    st.sampled_from([b"", b" " * 1000]),  # A longer body is read another way.
 )
-def test_data_is_taken_exactly_when_it_is_flat_or_nested_as_its_shape_says(data, rows, width):
+def test_data_is_taken_exactly_when_it_is_flat_or_nested_as_its_shape_says(data, rows, width, padding):
     try:
         agrees = np.shape(data) in ((rows, width), (rows * width,))
     except ValueError:
         agrees = False
     try:
         taken = (
-            OpenInferenceCodec(json.dumps(one(shape=[rows, width], data=data)).encode(), {}, SETTINGS)
+            OpenInferenceCodec(
+                json.dumps(one(shape=[rows, width], data=data)).encode() + padding, {}, SETTINGS, UNLIMITED
+            )
             ._tensors["x"]
             .tolist()
         )

@@ -4,6 +4,10 @@ import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+import pytest
+
+from denserve_serving.budget import Budget
+from denserve_serving.errors import NotFoundError
 from denserve_serving.runtime.device import Device
 from denserve_serving.scheduling.observers import Observer, Observers
 from denserve_serving.scheduling.predictor import Predictor
@@ -20,12 +24,6 @@ class Query:
     threshold: float | None = None
     warnings: dict = field(default_factory=dict)
 
-    def rows(self, model):
-        return model.encoder.encode(self.cells, self.warnings)
-
-    def sent_rows(self):
-        return self.cells
-
 
 class Caller:
     abandoned = False
@@ -33,6 +31,9 @@ class Caller:
     def __init__(self, synthetic=False):
         self.origin = Origin("test", synthetic=synthetic)
         self.outcome = asyncio.get_running_loop().create_future()
+
+    def write(self, prediction, large):
+        return prediction
 
     def answer(self, prediction):
         self.outcome.set_result(prediction)
@@ -73,7 +74,7 @@ async def running(store, *observers):
     try:
         async with asyncio.timeout(30):
             published = Observers(observers)
-            yield Predictor(registry, published, max_queue_seconds=1)
+            yield Predictor(registry, published, Budget(), max_queue_seconds=1)
             published.flush()
     finally:
         registry.stop()
@@ -81,7 +82,8 @@ async def running(store, *observers):
 
 def ask(predictor, query, caller=None):
     caller = caller or Caller()
-    predictor.submit(query, caller)
+    batcher = predictor.choose(query)
+    predictor.submit(batcher, batcher.model.encoder.encode(query.cells, query.warnings), query, caller)
     return caller.outcome
 
 
@@ -93,6 +95,7 @@ def test_it_gives_a_record_from_the_version_that_was_asked_for(shared_store):
     async def scenario():
         async with running(shared_store) as predictor:
             live = await ask(predictor, Query([[1, 2]]))
+            await predictor.choose(Query([], version=9))
             older = await ask(predictor, Query([[1, 2]], version=9))
         assert live.model.version == 10
         assert values(live) == [103]
@@ -102,11 +105,13 @@ def test_it_gives_a_record_from_the_version_that_was_asked_for(shared_store):
     asyncio.run(scenario())
 
 
-def test_it_gives_an_error_in_place_of_raising(shared_store):
+def test_it_raises_for_what_it_cannot_start_and_tells_the_caller_of_what_fails_later(shared_store):
     async def scenario():
         async with running(shared_store) as predictor:
-            assert (await ask(predictor, Query([[1, 2]], model="tea"))).code == "no_such_model"
-            assert (await ask(predictor, Query([[1, 2]], version=3))).code == "no_such_version"
+            with pytest.raises(NotFoundError, match="tea"):
+                predictor.choose(Query([], model="tea"))
+            with pytest.raises(NotFoundError, match="version 3"):
+                predictor.choose(Query([], version=3))
             assert (await ask(predictor, Query([[3e38, 3e38]]))).code == "output_not_finite"
 
     asyncio.run(scenario())

@@ -1,22 +1,25 @@
 """Puts one worker through what production does to it, on loopback and under a memory cap. Each class gets a new one."""
 
+import gzip
 import json
 import re
 import resource
+import socket
 import subprocess
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 import pytest
-from support import require_program, serving
+from support import require_program, serving, wait_for, write_bare, write_dense
 
 from benchmarks.serving.networks import COFFEE, WIDE
 from benchmarks.serving.stores import add_bare
@@ -24,20 +27,25 @@ from benchmarks.serving.stores import add_bare
 pytestmark = pytest.mark.stress
 
 MB = 1 << 20
-CAP_BYTES = 1024 * MB
+CAP_BYTES = 2048 * MB
+MAX_RESIDENT_MB = 700
 GOOD = json.dumps({"model": "coffee", "instances": [[200, 13]]}).encode()
 HEAD = b"POST /predict HTTP/1.1\r\nHost: localhost\r\n%b\r\n\r\n"
 MAX_SOAK_ROUNDS = 120
 
 
 @pytest.fixture(scope="class")
-def worker(tmp_path_factory, pytestconfig):
+def worker(request, tmp_path_factory, pytestconfig):
     _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     store = tmp_path_factory.mktemp("store")
     for network in (COFFEE, WIDE):
         add_bare(store, network)
+    weights = np.random.default_rng(0).normal(size=(2, 1000))
+    write_bare(store, "classes", write_dense([(weights, np.zeros(1000), "Softmax")]))
     options = ["--device", "cpu"]
+    if getattr(request.cls, "logs", False):
+        options += ["--prediction-log", tmp_path_factory.mktemp("log")]
     if pytestconfig.getoption("no_fast_lane"):
         options.append("--no-fast-lane")
     with serving(store, *options) as server:
@@ -140,6 +148,126 @@ class TestLargestBodies:
         print(others)
         assert status == 200
         assert others.worst_ms < 500
+
+
+def request_for(model, row, count, path=b"/predict", compressed=False):
+    body = json.dumps({"model": model, "instances": [row] * count}, separators=(",", ":")).encode()
+    extra = b""
+    if compressed:
+        body = gzip.compress(body)
+        extra = b"Content-Encoding: gzip\r\n"
+    return HEAD.replace(b"/predict", path) % (b"%bContent-Length: %d" % (extra, len(body))) + body
+
+
+def open_requests(stack, worker, requests):
+    """Send each on a connection of its own, and return those."""
+    connections = [stack.enter_context(worker.connect()) for _ in requests]
+    for connection, request in zip(connections, requests, strict=True):
+        with suppress(ConnectionError):
+            connection.sendall(request)
+    return connections
+
+
+def peek_status(connection):
+    return int(connection.recv(len(b"HTTP/1.1 200"), socket.MSG_PEEK).split()[1])
+
+
+def read_status(connection):
+    with closing(HTTPResponse(connection)) as reply:
+        reply.begin()
+        while reply.read(MB):
+            pass
+        return reply.status
+
+
+def held_mb(worker):
+    return float(re.search(r"\ndenserve_inflight_bytes (\S+)", worker.get("/metrics").text)[1]) / MB
+
+
+@contextmanager
+def harmless(worker):
+    """Check that what the block does to the worker delays nobody, takes little memory, and leaves none held."""
+    with good_callers(worker) as others, ExitStack() as stack:
+        yield stack
+    wait_for(lambda: held_mb(worker) == 0, 60)
+    peak_mb = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.process.pid}/status").read_text())[1]) >> 10
+    others.peak_mb = max(others.peak_mb, peak_mb)
+    print(others)
+    assert others.p99_ms < 50
+    assert others.peak_mb < MAX_RESIDENT_MB
+    assert "Traceback" not in worker.log
+
+
+class TestManyClasses:
+    def test_100000_rows_are_refused(self, worker):
+        with harmless(worker) as stack:
+            connections = open_requests(stack, worker, [request_for("classes", [1, 2], 100_000)] * 20)
+            assert set(map(read_status, connections)) == {413}
+
+    @pytest.mark.parametrize(("callers", "rows"), [(12, 10_000), (300, 500), (300, 100)])
+    def test_replies_that_are_not_read_count_against_the_budget(self, worker, callers, rows):
+        with harmless(worker) as stack:
+            connections = open_requests(stack, worker, [request_for("classes", [1, 2], rows)] * callers)
+            statuses = Counter(map(peek_status, connections))
+            print(dict(statuses), f"{held_mb(worker):.0f} MB held")
+            assert {200} <= set(statuses) <= {200, 503}
+            if rows == 10_000:  # The kernel takes a smaller reply.
+                assert held_mb(worker) > 100
+                assert len(worker.predict([[200.5, 13.5]] * 10_000, model="coffee")["predictions"]) == 10_000
+
+
+class TestManyClassesLogged:
+    logs = True
+
+    def test_the_queue_stays_within_the_budget(self, worker):
+        with harmless(worker) as stack:
+            for rows in [10_000] * 6 + [1000] * 100:
+                [connection] = open_requests(stack, worker, [request_for("classes", [1, 2], rows)])
+                assert read_status(connection) in (200, 503)
+                assert held_mb(worker) < 256
+
+
+class TestCostlyBodies:
+    @pytest.mark.parametrize("keys", [("x1", "x2"), ("X1", "X2")], ids=["as named", "in capitals"])
+    def test_70_that_inflate_to_3_mb_of_named_rows(self, worker, keys):
+        request = request_for("coffee", dict(zip(keys, (200.123456, 13.1), strict=True)), 100_000, compressed=True)
+        with harmless(worker) as stack:
+            statuses = Counter(map(read_status, open_requests(stack, worker, [request] * 70)))
+            print(dict(statuses))
+            assert {200} <= set(statuses) <= {200, 503}
+
+    @pytest.mark.parametrize("path", [b"/predict", b"/v1/models/wide:predict"])
+    def test_3_mb_of_numbers_as_text(self, worker, path):
+        with harmless(worker) as stack:
+            connections = open_requests(stack, worker, [request_for("wide", ["1"] * 100, 7400, path)] * 3)
+            assert set(map(read_status, connections)) == {200}
+
+    @pytest.mark.parametrize(("cell", "rows", "callers"), [("1", 18, 300), (1, 14_000, 30)], ids=["text", "numbers"])
+    def test_many_that_are_each_quick_enough_for_the_loop(self, worker, cell, rows, callers):
+        with harmless(worker) as stack:
+            connections = open_requests(stack, worker, [request_for("wide", [cell] * 100, rows)] * callers)
+            assert set(map(read_status, connections)) <= {200, 503}
+
+
+class TestPipelines:
+    @pytest.mark.parametrize("row", [[1, 2], [1]], ids=["good", "bad"])
+    def test_requests_whose_replies_are_never_read(self, worker, row):
+        with harmless(worker), worker.connect() as connection:
+            connection.settimeout(3)
+            with pytest.raises(TimeoutError):
+                for _ in range(1000):
+                    connection.sendall(request_for("classes", row, 1) * 2000)
+
+
+class TestAbandonedWork:
+    def test_explanations_stop_when_their_caller_leaves(self, worker):
+        with harmless(worker):
+            with ExitStack() as stack:
+                open_requests(stack, worker, [request_for("wide", [0.5] * 100, 256, b"/explain")] * 32)
+                wait_for(lambda: held_mb(worker) > 6)
+            before = worker.cpu_seconds()
+            wait_for(lambda: held_mb(worker) == 0)
+            assert worker.cpu_seconds() - before < 0.5
 
 
 class Crowd(NamedTuple):

@@ -43,7 +43,7 @@ def create_app(settings: Settings) -> FastAPI:
         },
     )
     app.add_middleware(AccessMiddleware)
-    app.router.routes.extend(prediction_routes())  # First, since routes are tried in turn.
+    app.router.routes.extend(prediction_routes())
     app.add_route("/openapi.json", openapi_document)
     app.include_router(routes.router)
     app.include_router(protocol_routes.router)

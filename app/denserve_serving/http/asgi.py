@@ -11,6 +11,7 @@ from denserve_serving.protocols.replies import Reply
 
 # A caller is watched for leaving only once it has waited this long, since watching costs more than most answers.
 _WATCH_AFTER_SECONDS = 0.01
+_PIECE_BYTES = 1 << 17
 
 
 def local_address(scope: Scope) -> str:
@@ -29,10 +30,33 @@ async def predict(gateway: Gateway, route: Route, scope: Scope, receive: Receive
     answered: asyncio.Future[Reply] = loop.create_future()
 
     def set_reply(reply: Reply) -> None:
-        if not answered.done():  # It is cancelled if this task was.
+        if answered.done():  # It is cancelled if this task was.
+            request.release()
+        else:
             answered.set_result(reply)
 
     request = gateway.build_request(route, dict(scope["headers"]), local_address(scope), set_reply)
+    try:
+        await _hand_over(gateway, request, receive)
+        if not answered.done():
+            watch = _DisconnectWatch(loop, request, receive)
+            try:
+                await answered
+            finally:
+                watch.cancel()
+        reply = answered.result()
+        if reply.error_code == "overloaded":
+            scope.get("state", {})["shed"] = True  # For `Connection`.
+        await send_reply(reply, send)
+    finally:
+        answered.cancel()
+        if answered.cancelled():
+            request.abandon()
+        else:
+            request.release()
+
+
+async def _hand_over(gateway: Gateway, request: RequestContext, receive: Receive) -> None:
     try:
         while request.refusal is None:
             message = await receive()
@@ -48,26 +72,17 @@ async def predict(gateway: Gateway, route: Route, scope: Scope, receive: Receive
     finally:
         gateway.handle_request(request)  # Even an abandoned one, which must be counted and give its bytes back.
 
-    if answered.done():
-        reply = answered.result()
-    else:
-        watch = _DisconnectWatch(loop, request, receive)
-        try:
-            reply = await answered
-        except asyncio.CancelledError:
-            request.abandon()
-            raise
-        finally:
-            watch.cancel()
-    if reply.error_code == "overloaded":
-        scope.get("state", {})["shed"] = True  # For `Connection`.
-    await send_reply(reply, send)
-
 
 async def send_reply(reply: Reply, send: Send) -> None:
-    headers = [*reply.headers, (b"content-length", b"%d" % len(reply.body))]
+    """Send a large body in pieces. The server takes each only once the caller has read those before it."""
+    body = reply.body
+    headers = [*reply.headers, (b"content-length", b"%d" % len(body))]
+    if reply.request_id:
+        headers.append((b"x-request-id", reply.request_id))
     await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-    await send({"type": "http.response.body", "body": reply.body})
+    for at in range(0, len(body), _PIECE_BYTES):
+        end = at + _PIECE_BYTES
+        await send({"type": "http.response.body", "body": body[at:end], "more_body": end < len(body)})
 
 
 class _DisconnectWatch:

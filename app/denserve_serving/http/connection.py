@@ -4,18 +4,38 @@ import asyncio
 import math
 import socket
 import struct
+import weakref
 from contextlib import suppress
 from typing import Any, cast
 
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
+from denserve_serving.http.half_close import HeadStart, has_gone
 from denserve_serving.http.upgrades import ignore_upgrades
 from denserve_serving.http.worker import WorkerApp
 from denserve_serving.protocols.replies import RETRY_SECONDS, error_body
 
 MAX_HEADER_BYTES = 1 << 16
 _WATCH_SECONDS = 1
+_PROBE_SECONDS = 0.02
 _HEADER_PUNCTUATION = len(b": \r\n")
+# httptools cannot stop between requests, so beyond a declared body it is fed this much at a time.
+_SLICE_BYTES = 4096
+# A head may have begun in the slice that ended the request before it, and that part of it is not in `loose_bytes`.
+UNCHECKED_HEADER_BYTES = MAX_HEADER_BYTES - _SLICE_BYTES
+
+
+class _Flow(FlowControl):
+    """Reads no more while requests that were read are waiting. uvicorn would read on after each reply."""
+
+    def __init__(self, transport: asyncio.Transport, connection: "Connection") -> None:
+        super().__init__(transport)
+        self._connection = weakref.proxy(connection)
+
+    def resume_reading(self) -> None:
+        if self.read_paused and not self._connection.pipeline and not self._connection.unparsed:
+            super().resume_reading()
 
 
 class Connection(HttpToolsProtocol):
@@ -24,18 +44,23 @@ class Connection(HttpToolsProtocol):
     That costs a request nothing, where a timer for each would cost a tenth of a prediction.
     """
 
-    begun = 0  # Requests whose first byte has come.
-    receiving = False
-    loose_bytes = 0  # Read since the last piece of a body or end of a request: headers, trailers and chunk extensions.
-    _shed_at = -math.inf
-    _running: RequestResponseCycle | None = None
-
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         ignore_upgrades(self)
+        self.flow = _Flow(transport, self)
         self.worker_app = cast(WorkerApp, self.app)  # Only `denserve serve` uses this class.
         self.settings = self.worker_app.settings
         self.app_state["server"] = self.server_state  # Readiness looks there for the drain.
+        self.begun = 0  # Requests whose first byte has come.
+        self.owed = 0  # Requests whose last byte has come, less the replies.
+        self.receiving = False
+        self.body_bytes = 0
+        # Read since the last piece of a body or end of a request: headers, trailers and chunk extensions.
+        self.loose_bytes = 0
+        self.unparsed = b""
+        self.last_words: bytes | None = None  # Once set, no request follows: it is sent after the replies owed.
+        self._shed_at = -math.inf
+        self._running: RequestResponseCycle | None = None
         self._seen: tuple[int, str] | None = None  # The request and the activity at the last check.
         self._seconds = 0
         self._watch = self.loop.call_later(_WATCH_SECONDS, self._check_progress)
@@ -44,6 +69,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watch.cancel()
+        self.unparsed = b""
         # uvicorn tells only the last request that it read, which behind a pipeline is not the one being answered.
         if self._running is not None and not self._running.response_complete:
             self._running.disconnected = True
@@ -51,50 +77,59 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self.loose_bytes += len(data)
-        super().data_received(data)
-        if self.loose_bytes > MAX_HEADER_BYTES:
-            self._refuse_headers()
+        if len(data) <= _SLICE_BYTES and not self.unparsed:
+            self._parse(data)
+        else:
+            self.unparsed += data
+            self._parse_slices()
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Stay open for the replies that are owed, since the caller may have closed only its own half."""
+        if self.owed <= 0 or self.scheme == "https":
+            return False
+        self._end_with(b"")
+        self.loop.call_later(_PROBE_SECONDS, self._probe)
+        return True
 
     def on_message_begin(self) -> None:
         self.begun += 1
         self.receiving = True
+        self.body_bytes = 0
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        if self.headers_too_large():
+        if self.loose_bytes > UNCHECKED_HEADER_BYTES and self._headers_too_large():
             self._refuse_headers()
             raise ValueError  # Stops the parser.
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self.loose_bytes = 0
+        self.body_bytes += len(body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        self.owed += 1
         self.receiving = False
         self.loose_bytes = 0
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
+        self.owed -= 1
+        if self.last_words is not None:
+            self._end_with(self.last_words)
         shed = self._running is not None and self._running.scope["state"].pop("shed", False)
         super().on_response_complete()
         # The watch closes idle connections. uvicorn's timer would also close one whose next request it has not seen
         # begin: one that takes the fast path, or that was partly read already.
         self._unset_keepalive_if_required()
-        if shed:
+        if not self.pipeline and self.flow.read_paused:
+            self.loop.call_soon(self._read_on)
+        elif shed:
             self.was_shed()
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(400, "the request is not valid HTTP", "invalid_http")
-
-    def headers_too_large(self) -> bool:
-        if self.loose_bytes <= MAX_HEADER_BYTES:
-            return False
-        self.loose_bytes = len(self.url) + sum(
-            len(name) + len(value) + _HEADER_PUNCTUATION for name, value in self.headers
-        )
-        return self.loose_bytes > MAX_HEADER_BYTES
 
     def was_shed(self) -> None:
         """Make a caller that is shed again within its Retry-After wait it out, or refusing would be all the work."""
@@ -102,11 +137,58 @@ class Connection(HttpToolsProtocol):
         self._shed_at = self.loop.time()
         if self._shed_at - before < 2 * RETRY_SECONDS and not self.pipeline and not self.receiving:
             self.flow.pause_reading()
-            self.loop.call_later(RETRY_SECONDS, self._resume_reading)
+            self.loop.call_later(RETRY_SECONDS, self._read_on)
 
-    def _resume_reading(self) -> None:
+    def _parse(self, data: bytes | memoryview) -> None:
+        if self.last_words is not None:
+            return
+        self.loose_bytes += len(data)
+        super().data_received(data)  # type: ignore[arg-type]
+        if self.loose_bytes > MAX_HEADER_BYTES:
+            self._refuse_headers()
+
+    def _parse_slices(self) -> None:
+        """Parse what has been read, as far as a second request. The rest waits, and so does reading."""
+        rest = memoryview(self.unparsed)
+        begun = self.begun
+        while rest and not self.pipeline and self.begun - begun < 2 and not self.transport.is_closing():
+            size = _SLICE_BYTES
+            if self.receiving:
+                size = max(size, int(dict(self.headers).get(b"content-length", 0)) - self.body_bytes)
+            self._parse(rest[:size])
+            rest = rest[size:]
+        self.unparsed = bytes(rest)
+        if rest and not self.transport.is_closing():
+            self.flow.pause_reading()
+            if not self.pipeline:
+                self.loop.call_soon(self._read_on)
+
+    def _read_on(self) -> None:
+        if not self.transport.is_closing():
+            self._parse_slices()
         if not self.transport.is_closing():
             self.flow.resume_reading()
+
+    def _probe(self) -> None:
+        """Find out, for as long as a reply is owed, whether a caller that has stopped sending has in fact gone."""
+        if self.transport.is_closing():
+            return
+        running = self._running
+        is_replying = running is not None and running.response_started and not running.response_complete
+        if not is_replying and not isinstance(self.transport, HeadStart):
+            self.transport = cast(asyncio.Transport, HeadStart(self.transport))
+            if running is not None:
+                running.transport = self.transport
+        if has_gone(self.transport):
+            self.transport.abort()
+        else:
+            self.loop.call_later(_PROBE_SECONDS, self._probe)
+
+    def _headers_too_large(self) -> bool:
+        self.loose_bytes = len(self.url) + sum(
+            len(name) + len(value) + _HEADER_PUNCTUATION for name, value in self.headers
+        )
+        return self.loose_bytes > MAX_HEADER_BYTES
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
@@ -116,14 +198,21 @@ class Connection(HttpToolsProtocol):
         self._refuse(431, f"the headers are over the limit of {MAX_HEADER_BYTES:,} bytes", "headers_too_large")
 
     def _refuse(self, status: int, message: str, code: str) -> None:
-        if self.transport.is_closing():
+        if self.transport.is_closing() or self.last_words is not None:
             return
         body = error_body(message, code)
         head = STATUS_LINE[status] + b"content-type: application/json\r\ncontent-length: %d\r\n" % len(body)
         if status == 503:
             head += b"retry-after: %d\r\n" % RETRY_SECONDS
-        self.transport.write(head + b"connection: close\r\n\r\n" + body)
-        self.transport.close()
+        self._end_with(head + b"connection: close\r\n\r\n" + body)
+
+    def _end_with(self, last_words: bytes) -> None:
+        """Take no more requests. Once those that came whole are answered, send these bytes and close."""
+        if self.last_words is None:
+            self.last_words = last_words
+        if self.owed <= 0 and not self.transport.is_closing():
+            self.transport.write(self.last_words)
+            self.transport.close()
 
     def _activity(self) -> tuple[str, int]:
         """Return what the connection is doing, and for how many seconds it may, or 0 for any time."""

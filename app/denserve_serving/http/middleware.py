@@ -1,4 +1,7 @@
-"""Does for every other request what the gateway does for predictions: checks access, counts, logs, echoes its id."""
+"""The innermost middleware. It hands predictions to the gateway, since FastAPI's routing costs more than they do.
+
+For every other request it does what the gateway does for those: checks access, counts, logs, and echoes its id.
+"""
 
 from time import perf_counter
 
@@ -6,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from denserve_serving.errors import DenserveError
 from denserve_serving.http.access import request_id
-from denserve_serving.http.asgi import local_address, route_path, send_reply
+from denserve_serving.http.asgi import local_address, predict, route_path, send_reply
 from denserve_serving.http.service import service_of
 from denserve_serving.monitoring.access_log import log_request
 from denserve_serving.protocols.codecs import find_route
@@ -22,8 +25,10 @@ class AccessMiddleware:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or (scope["method"] == "POST" and find_route(route_path(scope))):
+        if scope["type"] != "http":
             await self.app(scope, receive, send)
+        elif scope["method"] == "POST" and (route := find_route(route_path(scope))):
+            await predict(service_of(scope["app"]).gateway, route, scope, receive, send)
         else:
             await self._handle(scope, receive, send)
 

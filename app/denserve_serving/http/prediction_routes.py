@@ -1,42 +1,26 @@
-"""The routes that ask for predictions, in every protocol."""
+"""Documents the routes that ask for predictions. The middleware answers them, unless the path can name no version."""
 
 from fastapi.routing import APIRoute
-from starlette.types import Receive, Scope, Send
 
 from denserve_serving.errors import NotFoundError
-from denserve_serving.http import asgi
 from denserve_serving.http.openapi import json_body, path_parameters, refusals
 from denserve_serving.http.protocol_routes import OPEN_INFERENCE, OPEN_INFERENCE_PATHS, TF_SERVING, TF_SERVING_PATHS
 from denserve_serving.http.schemas import ExplainReply, PredictReply, PredictRequest
-from denserve_serving.http.service import service_of
-from denserve_serving.protocols.codecs import find_route
 
 
-class PredictionRoute(APIRoute):
-    """FastAPI matches and documents it, but it goes straight to the gateway: an endpoint costs more than the answer."""
-
-    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] != "POST":
-            await super().handle(scope, receive, send)
-            return
-        route = find_route(asgi.route_path(scope))
-        if route is None:
-            raise NotFoundError("no such model or version: a version is a whole number", "no_such_version")
-        await asgi.predict(service_of(scope["app"]).gateway, route, scope, receive, send)
-
-
-def predict():  # type: ignore[no-untyped-def]  # It is never called: FastAPI takes a name and a description from it.
+def predict():  # type: ignore[no-untyped-def]  # FastAPI would take a return type for the reply's.
     """Answers for rows. The body is read as JSON whatever its Content-Type."""
+    raise NotFoundError("no such model or version: a version is a whole number", "no_such_version")
 
 
-def prediction_routes() -> list[PredictionRoute]:
+def prediction_routes() -> list[APIRoute]:
     responses = refusals(400, 404, 413, 422, 503)
     body = {"requestBody": json_body(PredictRequest.model_json_schema())}
     routes = [
-        PredictionRoute(
+        APIRoute(
             "/predict", predict, methods=["POST"], response_model=PredictReply, responses=responses, openapi_extra=body
         ),
-        PredictionRoute(
+        APIRoute(
             "/explain",
             predict,
             methods=["POST"],
@@ -52,8 +36,8 @@ def prediction_routes() -> list[PredictionRoute]:
     return routes
 
 
-def _protocol_route(tag: str, path: str) -> PredictionRoute:
-    return PredictionRoute(
+def _protocol_route(tag: str, path: str) -> APIRoute:
+    return APIRoute(
         path,
         predict,
         methods=["POST"],

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from starlette.applications import Starlette
 
+from denserve_serving.budget import Budget
 from denserve_serving.cpus import usable_cpus
 from denserve_serving.http.access import AccessControl
 from denserve_serving.http.gateway import Gateway
-from denserve_serving.http.limits import BodyLimits
 from denserve_serving.monitoring.access_log import AccessLog
 from denserve_serving.monitoring.counters import Counters, Samples
 from denserve_serving.monitoring.drift import DriftMonitor
@@ -63,29 +63,31 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         registry = await _start_registry(settings)
         cleanup.callback(registry.stop)
 
+        budget = Budget(settings.max_inflight_bytes)
         counters = Counters()
-        enabled: list[Observer] = [counters, ComparisonObserver(registry.comparison_with)]
+        enabled: list[Observer] = [counters]
         drift = None
         if settings.drift:
             drift = DriftMonitor(settings.shared_folder, worker_name())
             enabled.append(drift)
         log = None
         if settings.prediction_log:
-            log = PredictionLog(settings.prediction_log, settings.prediction_log_bytes, settings.workers or 1)
+            log = PredictionLog(settings.prediction_log, settings.prediction_log_bytes, settings.workers or 1, budget)
             cleanup.callback(log.close)
             enabled.append(log)
         if settings.access_log:
             enabled.append(AccessLog())
+        enabled.append(ComparisonObserver(registry.comparison_with))  # Last: it encodes the rows for another version.
         observers = Observers(enabled)
 
-        limits = BodyLimits(settings)
-        predictor = Predictor(registry, observers, settings.max_queue_seconds)
-        gateway = Gateway(settings, access, limits, predictor, observers)
+        predictor = Predictor(registry, observers, budget, settings.max_queue_seconds)
+        cleanup.callback(predictor.close)
+        gateway = Gateway(settings, access, budget, predictor)
         cleanup.callback(gateway.close)
 
         def other_gauges() -> Samples:
             dropped_rows = log.dropped_rows if log else 0
-            return {("inflight_bytes",): limits.inflight_bytes, ("prediction_log_dropped_rows",): dropped_rows}
+            return {("inflight_bytes",): budget.held_bytes, ("prediction_log_dropped_rows",): dropped_rows}
 
         metrics = WorkerMetrics(settings.shared_folder, registry, observers, counters, drift, other_gauges)
         cleanup.callback(metrics.flush)  # It runs before the log closes, and hands it the last predictions.

@@ -32,6 +32,10 @@ class NotFinite:
         return self.text
 
 
+# Stands for the value of a key that a JSON object has more than once. It is kept only to be refused by name.
+REPEATED = object()
+
+
 def normalize_text(text: str) -> str:
     """Remove the differences that people do not mean: letter case, extra spaces, and Unicode form."""
     return _tidy(text.casefold())

@@ -34,11 +34,14 @@ class Column:
         self.known: dict[str, float] | None = None
         if feature.kind != "number":
             self.known = {name: float(code) for code, name in enumerate(categories)}
+        self._takes_iso = self._notation.date_format is None
         self._refuses_missing = feature.summary is None and not feature.takes_missing
         self._warns_of_missing = feature.summary is not None and not feature.summary.missing
 
     def read(self, cell: Any, row: int, warnings: Warnings) -> float | str:
         """Return a cell's value, or refuse it. `row` is the number to name in a message."""
+        if cell is cells.REPEATED:
+            raise InputError(f"row {row}: feature {self.name} is given twice", "duplicate_feature")
         try:
             value = self._convert(cell)
         except ValueError as error:
@@ -175,6 +178,8 @@ class Column:
 
     def _date(self, cell: Label) -> float | None:
         notation = self._notation
+        if self._takes_iso and type(cell) is str and (moment := dates.parse_iso(cell)) is not None:
+            return dates.to_seconds(moment, notation)
         count = numbers.parse_plain(cell) if isinstance(cell, str) else cell
         if notation.epoch_unit is not None and count is not None:
             moment = dates.parse_epoch(count, notation.epoch_unit, notation.first_year)

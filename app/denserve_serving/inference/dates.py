@@ -63,6 +63,16 @@ def parse_date(text: str, notation: Notation) -> Readings:
     return readings | {order: moment}
 
 
+def parse_iso(text: str) -> datetime | None:
+    """Read the commonest spelling, such as 2026-01-31 with any time of day, and no other."""
+    if text[4:5] != "-" or text[7:8] != "-" or len(text) > _MAX_CHARACTERS:
+        return None
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return None
+
+
 def parse_format(text: str, date_format: str, first_year: int) -> datetime | None:
     """Read a date by strptime. A time of day may follow a format that has none."""
     day, clock = _split_time(text)

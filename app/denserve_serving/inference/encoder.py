@@ -4,8 +4,8 @@ Requests arrive as rows; files, frames and training's table arrive as columns. `
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import cycle
-from typing import Any, Self
+from itertools import chain, cycle
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -16,9 +16,13 @@ from denserve_serving.inference.plain_columns import PlainColumn
 from denserve_serving.runtime.session import Array, Session
 from denserve_serving.store.manifest import Feature, Manifest
 
-__all__ = ["Encoder", "Warnings"]
+__all__ = ["Encoder", "PackedRows", "Rows", "Warnings"]
 
-_PIECE_VALUES = 50_000
+# Each row's float64 values as bytes. They wait like this for their batch, since a numpy call costs more than a row.
+PackedRows: TypeAlias = list[bytes]
+Rows: TypeAlias = Array | PackedRows
+
+_PIECE_VALUES = 20_000
 
 
 class Encoder:
@@ -89,6 +93,15 @@ class Encoder:
                 continue
             flat[index] = self.columns[index % width].read(cell, first_row + index // width, warnings)
         return np.array(flat, self.dtype).reshape(-1, width)
+
+    def matrix(self, parts: Sequence[Rows]) -> Array:
+        """Join encoded rows into one matrix."""
+        if all(type(part) is list for part in parts):
+            return np.frombuffer(b"".join(chain.from_iterable(parts))).reshape(-1, self.width)
+        arrays = [part if isinstance(part, np.ndarray) else self.matrix([part]) for part in parts]
+        if len(arrays) == 1:
+            return arrays[0]
+        return np.concatenate(arrays)
 
     def invalid_row_error(self, row: Any, number: int) -> InputError:
         expected = f"{plural(self.width, 'value')} ({show_all(self.names, 6)})"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from denserve_serving.errors import InputError, TooLargeError
+from denserve_serving.inference.allowance import UNLIMITED, Allowance
 from denserve_serving.inference.model import Model
 from denserve_serving.runtime.graph import Graph
 from denserve_serving.runtime.session import Array, Session
@@ -27,12 +28,13 @@ class _Design(NamedTuple):
     weights: Array  # For each feature, the weight of each step's answer in its contribution.
 
 
-def explain(model: Model, rows: Array) -> list[dict[str, Any]]:
+def explain(model: Model, rows: Array, allowance: Allowance = UNLIMITED) -> list[dict[str, Any]]:
     """Explain each encoded row. This is slow beside a prediction, so call it off the event loop."""
     if len(rows) > MAX_ROWS:
         raise TooLargeError(
             f"the request has {len(rows):,} rows, and the limit for explanations is {MAX_ROWS}", "too_many_rows"
         )
+    allowance.check()
     result = model.predict(rows)
     answers = result.values
     if problem := _why_not(model, answers):
@@ -46,9 +48,11 @@ def explain(model: Model, rows: Array) -> list[dict[str, Any]]:
     layers = _activations(model, rows)
     explanations = []
     for index, (row, answer) in enumerate(zip(rows, answers, strict=True)):
-        values = model.predict(np.where(masks, row, baseline)).values.astype(np.float64)
+        allowance.check()
+        values = model.predict(np.where(masks, row, baseline)).values
         if values.ndim > 1:
             values = values[:, model.decider.picks(answers, None, result.graph_picks)[index]]
+        values = values.astype(np.float64)
         explanations.append(
             {
                 "activations": [*(layer[index] for layer in layers), np.atleast_1d(answer)],

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from denserve_serving.inference.decisions import Decider
 from denserve_serving.inference.encoder import Encoder, Warnings
 from denserve_serving.inference.ranges import Ranges
 from denserve_serving.inference.tensors import Signature
+from denserve_serving.inference.typed_rows import TypedRows
 from denserve_serving.runtime.providers import runtime_cause
 from denserve_serving.runtime.session import Array, Session, Tensor
 from denserve_serving.store.manifest import Cell, Manifest
@@ -53,7 +55,6 @@ class Result:
     gpu_rows: int = 0  # How many of the rows ran on the GPU: all or none, unless passes were joined.
     graph_picks: Array | None = None  # Each row's index into the classes, where the graph's own label decides.
     noise: Array | None = None  # How far off each answer tends to be, where the graph says.
-    texts: list[bytes] | None = None  # For a codec that writes all of a pass's rows at once.
 
     def graph_picks_at(self, rows: slice | Array) -> Array | None:
         if self.graph_picks is None:
@@ -64,6 +65,11 @@ class Result:
         if self.noise is None:
             return None
         return self.noise[rows]
+
+    def size_bytes(self, count: int) -> int:
+        """Return the share of its memory that is for `count` of its rows."""
+        total = self.rows.nbytes + self.values.nbytes + sum(output.nbytes for output in self.outputs)
+        return total * count // len(self.rows)
 
     def whole(self) -> "Result":
         """Return itself, or raise unless it has an answer for each row."""
@@ -145,6 +151,11 @@ class Model:
             self._noise_place = names.index(manifest.noise_output)
         # What other servers' protocols show. Their clients expect the same outputs of every version.
         self.outputs = [tensor for tensor in session.outputs if tensor.name != manifest.noise_output]
+
+    @cached_property
+    def typed_rows(self) -> TypedRows | None:
+        """The quick decoder of JSON rows. It takes some milliseconds to make, so first ask for it off the loop."""
+        return TypedRows.of(self.encoder)
 
     def placed(self, placement: Placement) -> "Model":
         """Return a copy whose passes run where `placement` says."""

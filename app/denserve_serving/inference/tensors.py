@@ -1,17 +1,21 @@
 """A model as named tensors, which is how the protocols of other servers see it."""
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from denserve_serving.errors import InputError, show, show_all
-from denserve_serving.inference.cells import NotFinite
+from denserve_serving.inference.allowance import Allowance
+from denserve_serving.inference.cells import REPEATED, NotFinite
 from denserve_serving.inference.encoder import Encoder, Warnings
 from denserve_serving.runtime.session import Array, Session, Tensor
 from denserve_serving.store.manifest import Manifest
 
 _COLUMN_TYPES = {"number": np.float64, "boolean": np.bool_}
 _MAX_DIMENSIONS = 16
+_PIECE_CELLS = 20_000
+_CELL_BYTES = 8  # The text that a cell counts as.
 
 
 class Signature:
@@ -31,7 +35,7 @@ class Signature:
             self._forms.setdefault(frozenset(tensor.name for tensor in form), form)
         self.sole_input = own[0].name if len(own) == 1 else None
 
-    def rows(self, tensors: dict[str, Array], warnings: Warnings) -> Array:
+    def rows(self, tensors: dict[str, Array], warnings: Warnings, allowance: Allowance) -> Array:
         """Encode a request's tensors. Numeric arrays must be finite, and object arrays may hold any cells."""
         encoder = self._encoder
         array = tensors.get(self.sole_input or "")
@@ -52,10 +56,17 @@ class Signature:
         blocks = [_block(tensor, tensors[tensor.name]) for tensor in form]
         if len(counts := {len(block) for block in blocks}) > 1:
             raise InputError(f"the inputs have different numbers of rows: {show_all(sorted(counts))}")
-        starts = np.cumsum([0, *(block.shape[1] for block in blocks)])
+        starts = accumulate((block.shape[1] for block in blocks), initial=0)
         if all(self._is_encoded(block, start) for block, start in zip(blocks, starts, strict=False)):
             return np.hstack([block.astype(encoder.dtype) for block in blocks])
-        return encoder.encode(np.hstack([block.astype(object) for block in blocks]).tolist(), warnings)
+        count = len(blocks[0])
+        step = max(1, _PIECE_CELLS // encoder.width)
+        parts = []
+        for at in range(0, count, step):
+            allowance.check(count * encoder.width * _CELL_BYTES)
+            cells = np.concatenate([block[at : at + step] for block in blocks], axis=1, dtype=object)
+            parts.append(encoder.encode(cells.tolist(), warnings, at + 1))
+        return encoder.matrix(parts)
 
     def _is_encoded(self, block: Array, start: int) -> bool:
         columns = self._encoder.columns[start : start + block.shape[1]]
@@ -93,6 +104,8 @@ def from_nested(name: str, value: Any) -> Array:
     kinds = set(map(type, level))
     if not kinds.isdisjoint((list, dict)):
         raise InputError(f"input {show(name)} is ragged, or holds an object where a value belongs", "invalid_value")
+    if type(REPEATED) in kinds:
+        raise InputError(f"input {show(name)} is given twice", "duplicate_feature")
     if NotFinite in kinds:
         raise InputError(f"input {show(name)} holds NaN, an infinity or a number that overflows", "not_finite")
     exact = kinds <= {float, int} and (int not in kinds or max(map(abs, level)) <= 2**53)

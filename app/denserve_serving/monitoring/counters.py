@@ -29,37 +29,35 @@ _VALUES_PER_GROUP = 400
 
 @dataclass(slots=True)
 class _Pending:
-    """Predictions of one version, in one protocol and at one threshold, that have not been added up yet."""
+    """Predictions of one version, in one protocol, that have not been added up yet."""
 
     rows: int = 0
     gpu_rows: int = 0
     request_seconds: list[float] = field(default_factory=list)
     batch_rows: list[float] = field(default_factory=list)
-    # Of the rows that count as decisions.
-    values: list[Array] = field(default_factory=list)
-    graph_picks: list[Array] = field(default_factory=list)
+    picks: list[Array] = field(default_factory=list)  # Of the rows that count as decisions.
 
 
 class Counters(Observer):
     def __init__(self) -> None:
         self._counts: Samples = defaultdict(int)
-        self._pending: dict[tuple[Model, str, float | None], _Pending] = defaultdict(_Pending)
+        self._pending: dict[tuple[Model, str], _Pending] = defaultdict(_Pending)
         self._pending_values = 0
 
     def on_predictions(self, group: PredictionGroup) -> None:
         result = group.result
         count = group.stop - group.start
-        pending = self._pending[group.model, group.protocol, group.threshold]
+        pending = self._pending[group.model, group.protocol]
         pending.rows += count
         pending.gpu_rows += min(result.gpu_rows, count)
         pending.request_seconds += [prediction.seconds for prediction in group.predictions]
         if group.start == 0:  # Each pass counts once.
             pending.batch_rows.append(len(result.rows))
         if not group.synthetic and group.model.decider.classes and len(result.values):
-            pending.values.append(result.values[group.start : group.stop])
-            if result.graph_picks is not None:
-                pending.graph_picks.append(result.graph_picks[group.start : group.stop])
-        self._pending_values += result.values.size + _VALUES_PER_GROUP
+            own = slice(group.start, group.stop)
+            picks = group.model.decider.picks(result.values[own], group.threshold, result.graph_picks_at(own))
+            pending.picks.append(picks)
+        self._pending_values += count + _VALUES_PER_GROUP
         if self._pending_values > _MAX_PENDING_VALUES:
             self.flush()
 
@@ -82,14 +80,14 @@ class Counters(Observer):
         counts = self._counts
         self._pending_values = 0
         while self._pending:
-            (model, protocol, threshold), pending = self._pending.popitem()
+            (model, protocol), pending = self._pending.popitem()
             counts["requests", protocol, model.name, "200"] += len(pending.request_seconds)
             counts["rows", model.name, str(model.version)] += pending.rows
             counts["device_rows", model.name, "cpu"] += pending.rows - pending.gpu_rows
             counts["device_rows", model.name, "cuda"] += pending.gpu_rows
             self._add_to_histogram("request_seconds", model.name, pending.request_seconds)
             self._add_to_histogram("batch_rows", model.name, pending.batch_rows)
-            self._count_decisions(model, threshold, pending)
+            self._count_decisions(model, pending)
 
     def _add_to_histogram(self, metric: str, model_name: str, values: list[float]) -> None:
         counts = np.bincount(np.searchsorted(BUCKETS[metric], values))
@@ -97,13 +95,10 @@ class Counters(Observer):
             self._counts[metric, model_name, str(bucket)] += count
         self._counts[metric, model_name, "sum"] += sum(values)
 
-    def _count_decisions(self, model: Model, threshold: float | None, pending: _Pending) -> None:
+    def _count_decisions(self, model: Model, pending: _Pending) -> None:
         classes = model.decider.classes
-        if not classes or not pending.values:
+        if not classes or not pending.picks:
             return
-        graph_picks = None
-        if pending.graph_picks:
-            graph_picks = np.concatenate(pending.graph_picks)
-        counts = np.bincount(model.decider.picks(np.concatenate(pending.values), threshold, graph_picks))
+        counts = np.bincount(np.concatenate(pending.picks))
         for index in np.flatnonzero(counts):
             self._counts["decisions", model.name, str(classes[index])] += int(counts[index])

@@ -1,137 +1,161 @@
-"""The prediction log's lines. The requests of one pass are written together, which costs far less than each in turn."""
+"""The prediction log's lines. They are written a column at a time, which costs far less than each line in turn."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from itertools import chain, islice, repeat
 from typing import Any
 
+import msgspec
 import numpy as np
 import orjson
 
-from denserve_serving.inference.cells import normalize_text
-from denserve_serving.inference.model import Model, Result
+from denserve_serving.inference.cells import REPEATED, normalize_text
+from denserve_serving.inference.model import Model
 from denserve_serving.runtime.session import Array
+from denserve_serving.scheduling.records import PredictionGroup
 
-_dumps = partial(orjson.dumps, default=str, option=orjson.OPT_SERIALIZE_NUMPY)
 _PIECE_VALUES = 10_000
+# A part of every line: the same bytes in each, or a list with those of each.
+_Column = bytes | Sequence[bytes | msgspec.Raw]
 
 
 @dataclass(slots=True)
-class LoggedRequest:
-    """What the log keeps of a prediction until its lines are written: the rows from `start` to `stop` of a pass."""
+class LoggedRows:
+    """What the log keeps of neighbouring rows of a pass until their lines are written."""
 
     model: Model
-    result: Result
-    start: int
-    stop: int
-    threshold: float | None
+    rows: Array
+    values: Array
+    predictions: Array
     time: float
-    request_id: bytes | None
-    sent_rows: list[Any] | None
-    size_bytes: int  # An estimate of the memory that it holds.
+    # For each request.
+    counts: list[int]
+    request_ids: list[bytes | None]
+    sent_rows: list[Iterator[Any] | None]
+
+    @classmethod
+    def of(cls, group: PredictionGroup, time: float) -> "LoggedRows":
+        model = group.model
+        result = group.result
+        own = slice(group.start, group.stop)
+        predictions = result.predictions[own]
+        if group.threshold is not None:
+            predictions = model.decider.predictions(result.values[own], group.threshold)
+        return cls(
+            model,
+            result.rows[own],
+            result.values[own],
+            predictions,
+            time,
+            [each.stop - each.start for each in group.predictions],
+            [each.origin.request_id for each in group.predictions],
+            [each.query.sent_rows(model) for each in group.predictions],
+        )
 
 
-def row_count(requests: list[LoggedRequest]) -> int:
-    return sum(request.stop - request.start for request in requests)
-
-
-def lines_of(requests: list[LoggedRequest]) -> Iterator[list[bytes]]:
-    """Yield the lines of requests that share a pass and a threshold, a piece at a time."""
-    positions: list[int] = []
-    request_ids: list[bytes] = []
-    sent: list[Any] = []
-    for request in requests:
-        count = request.stop - request.start
-        request_id = b"null"
-        if request.request_id:
-            request_id = _dumps(request.request_id.decode())
-        positions += range(request.start, request.stop)
-        request_ids += [request_id] * count
-        sent += request.sent_rows or [None] * count
-
-    first = requests[0]
-    model = first.model
-    result = first.result
-    template = _line_template(model, first.time)
-    piece_rows = max(1, _PIECE_VALUES // model.encoder.width)
-    for start in range(0, len(positions), piece_rows):
-        piece = slice(start, start + piece_rows)
-        values = result.values[positions[piece]]
-        if first.threshold is None:
-            predictions = result.predictions[positions[piece]]
+def lines_of(logged: LoggedRows) -> Iterator[tuple[int, bytes]]:
+    """Yield the rows' lines, many at a time, with their count."""
+    model = logged.model
+    start = b'{"time":%b,"request_id":' % _dumps(datetime.fromtimestamp(logged.time, UTC))
+    which = b',"model":%b,"version":%d,' % (_dumps(model.name), model.version)
+    heads = [start + (_dumps(identity.decode()) if identity else b"null") + which for identity in logged.request_ids]
+    head_of_each = chain.from_iterable(map(repeat, heads, logged.counts))
+    sent = None
+    if any(logged.sent_rows):
+        pairs = zip(logged.sent_rows, logged.counts, strict=True)
+        sent = chain.from_iterable(rows or repeat(None, count) for rows, count in pairs)
+    step = max(1, _PIECE_VALUES // (model.encoder.width + logged.values[:1].size))
+    for at in range(0, len(logged.rows), step):
+        piece = slice(at, at + step)
+        rows = logged.rows[piece]
+        columns: list[_Column] = [list(islice(head_of_each, len(rows)))]
+        if sent is None and model.encoder.numeric:
+            columns += _numeric_features(model.encoder.names, rows)
         else:
-            predictions = model.decider.predictions(values, first.threshold)
-        features = _features(model, result.rows[positions[piece]], sent[piece])
-        columns = [request_ids[piece], features, _texts(predictions)]
+            columns += _features(model, rows, list(islice(sent or repeat(None), len(rows))))
+        columns += [b',"prediction":', _texts(logged.predictions[piece])]
         if model.decider.classes is not None:
-            columns.append(_texts(values))
-        yield [template % fields for fields in zip(*columns, strict=True)]
+            columns += [b',"probability":', _texts(logged.values[piece])]
+        yield len(rows), _side_by_side([*columns, b"}\n"], len(rows))
 
 
-def _line_template(model: Model, time: float) -> bytes:
-    """Return a line with places for the request id, the features, the prediction and any probability."""
-    when = _dumps(datetime.fromtimestamp(time, UTC))
-    template = b'{"time":%b,"request_id":%%b,"model":%b,"version":%d,' % (when, _dumps(model.name), model.version)
-    template += b'%b,"prediction":%b'
-    if model.decider.classes is not None:
-        template += b',"probability":%b'
-    return template + b"}\n"
+def _side_by_side(columns: list[_Column], count: int) -> bytes:
+    parts: list[Any] = columns * count
+    for index, column in enumerate(columns):
+        if not isinstance(column, bytes):
+            parts[index :: len(columns)] = column
+    return b"".join(parts)
+
+
+def _dumps(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value, str, orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError:  # An integer of over 64 bits, or half of a surrogate pair.
+        return json.dumps(value, default=str, separators=(",", ":")).encode()
 
 
 def _texts(array: Array) -> list[bytes]:
     """Write each row's value, or its list of them, as JSON."""
     if array.dtype.kind == "O":
         return [_dumps(row) for row in array.tolist()]
-    array = np.ascontiguousarray(array)
+    text = _dumps(np.ascontiguousarray(array))[1:-1]
     if array.ndim > 1:
-        return [_dumps(row) for row in array]
-    return _dumps(array)[1:-1].split(b",")
+        return text.replace(b"],", b"]\n").split(b"\n")
+    return text.split(b",")
 
 
-def _features(model: Model, rows: Array, sent: list[Any]) -> list[bytes]:
+def _numeric_features(names: list[str], rows: Array) -> list[_Column]:
+    cells = _texts(rows.ravel())
+    columns: list[_Column] = []
+    for index, name in enumerate(names):
+        opening = b"," if index else b'"features":{'
+        columns += [b"%b%b:" % (opening, _dumps(name)), cells[index :: len(names)]]
+    return [*columns, b"}"]
+
+
+def _features(model: Model, rows: Array, sent: list[Any]) -> list[_Column]:
     """Write each row's "features" field, after its "id" field if it has one."""
-    encoder = model.encoder
-    if encoder.numeric and not any(sent):
-        return _numeric_features(encoder.names, rows)
+    if set(map(type, sent)) == {msgspec.Raw}:
+        return [b'"features":', sent]
+    names = model.encoder.names
     training = model.manifest.training
     id_name = training.spec.get("id") if training else None
     texts = []
     for index, row in enumerate(sent):
+        if type(row) is msgspec.Raw:
+            texts.append(b'"features":%b' % row)
+            continue
         fields = {}
         if type(row) is dict:
             if id_name is not None:
                 fields = _id_field(row, id_name)
-            cells = _named_cells(model, row)
+            fields["features"] = _named_cells(model, row)
         elif row is None:
-            cells = _decoded_cells(model, rows[index])
+            fields["features"] = dict(zip(names, _decoded_cells(model, rows[index]), strict=True))
         else:
-            cells = row
-        fields["features"] = dict(zip(encoder.names, cells, strict=True))
+            fields["features"] = dict(zip(names, row, strict=True))
         texts.append(_dumps(fields)[1:-1])
-    return texts
-
-
-def _numeric_features(names: list[str], rows: Array) -> list[bytes]:
-    template = b'"features":{%b}' % b",".join(_dumps(name).replace(b"%", b"%%") + b":%b" for name in names)
-    cells = _texts(rows.ravel())
-    columns = [cells[index :: len(names)] for index in range(len(names))]
-    return [template % row for row in zip(*columns, strict=True)]
+    return [texts]
 
 
 def _id_field(row: dict[str, Any], id_name: str) -> dict[str, Any]:
-    wanted = normalize_text(id_name)
-    for key, value in row.items():
-        if normalize_text(key) == wanted:
-            return {"id": {id_name: value}}
-    return {}
+    key: str | None = id_name
+    if id_name not in row:
+        wanted = normalize_text(id_name)
+        key = next((key for key in row if normalize_text(key) == wanted), None)
+    if key is None or row[key] is REPEATED:
+        return {}
+    return {"id": {id_name: row[key]}}
 
 
-def _named_cells(model: Model, row: dict[str, Any]) -> list[Any]:
-    encoder = model.encoder
-    if row.keys() >= set(encoder.names):
-        return [row[name] for name in encoder.names]
-    return encoder.cells_of(row, 0)
+def _named_cells(model: Model, row: dict[str, Any]) -> dict[str, Any]:
+    names = model.encoder.names
+    try:
+        return {name: row[name] for name in names}
+    except KeyError:
+        return dict(zip(names, model.encoder.cells_of(row, 0), strict=True))
 
 
 def _decoded_cells(model: Model, row: Array) -> list[Any]:

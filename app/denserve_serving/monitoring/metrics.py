@@ -21,7 +21,7 @@ _COUNTERS = {
 }
 _GAUGES = {
     "queue_rows": ("Rows that wait for a pass.", "model"),
-    "inflight_bytes": ("Bytes held for large requests.",),
+    "inflight_bytes": ("Bytes held for large requests, their unread replies and the prediction log.",),
     "live_version": ("The version that answers.", "model"),
     "live_version_age_seconds": ("The time since the version that answers was made.", "model"),
     "gate_refused": ("1 if the gate's last verdict was a refusal.", "model"),

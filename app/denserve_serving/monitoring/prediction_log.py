@@ -1,45 +1,42 @@
 """A line of JSON for each row answered, written by a thread of its own. A caller never waits for it, or fails by it."""
 
+import asyncio
 import logging
 import os
 import threading
 import time
 from collections import deque
 from contextlib import suppress
-from itertools import groupby
 from pathlib import Path
 
-import numpy as np
-
+from denserve_serving.budget import Budget
 from denserve_serving.monitoring.log_files import new_log_file, own_log_files
-from denserve_serving.monitoring.log_lines import LoggedRequest, lines_of, row_count
+from denserve_serving.monitoring.log_lines import LoggedRows, lines_of
 from denserve_serving.scheduling.observers import Observer
 from denserve_serving.scheduling.records import PredictionGroup
 
 logger = logging.getLogger("denserve")
 
-_MAX_QUEUED_BYTES = 128 << 20
-# The memory that a queued request holds is estimated from these.
-_BYTES_PER_REQUEST = 1000
-_BYTES_PER_VALUE = 8  # For each encoded value, and for each byte of the body once it is Python objects.
+_BYTES_PER_REQUEST = 1000  # An estimate of its records, beside its body, rows and answers.
 _FILES_PER_WORKER = 10
-_PAUSE_SECONDS = 0.05
-_LINES_PER_WRITE = 1000
+_PAUSE_SECONDS = 0.02
+_WRITE_BYTES = 1 << 18
 _CLOSE_SECONDS = 5
 
 
 class PredictionLog(Observer):
-    def __init__(self, folder: Path, max_bytes: int, workers: int) -> None:
+    def __init__(self, folder: Path, max_bytes: int, workers: int, budget: Budget) -> None:
         self._folder = folder
         self._max_bytes = max_bytes
         self._file_bytes = max(1, max_bytes // (_FILES_PER_WORKER * workers))
-        self._queue: deque[LoggedRequest] = deque()
-        # Only the loop's thread writes these.
-        self._queued_bytes = 0
-        self._refused_rows = 0
+        self._budget = budget
+        self._loop = asyncio.get_running_loop()
+        self._queue: deque[tuple[LoggedRows, int]] = deque()  # Each with the bytes that it holds of the budget.
+        self._refused_rows = 0  # Only the loop's thread writes this.
         # Only the log's thread writes these.
-        self._taken_bytes = 0
         self._lost_rows = 0
+        self._lines = bytearray()
+        self._formatted_bytes = 0  # What the rows in `_lines` held of the budget.
         self._path: Path | None = None
         self._failing = False
         self._stopping = threading.Event()
@@ -53,29 +50,15 @@ class PredictionLog(Observer):
     def on_predictions(self, group: PredictionGroup) -> None:
         if group.synthetic or not group.result.aligned:
             return
-        now = time.time()
-        width = group.result.rows.shape[1]
-        for prediction in group.predictions:
-            count = prediction.stop - prediction.start
-            if self._queued_bytes - self._taken_bytes > _MAX_QUEUED_BYTES:
-                self._refused_rows += count
-                continue
-            origin = prediction.origin
-            size = _BYTES_PER_REQUEST + _BYTES_PER_VALUE * (origin.body_bytes + count * width)
-            self._queued_bytes += size
-            self._queue.append(
-                LoggedRequest(
-                    group.model,
-                    group.result,
-                    prediction.start,
-                    prediction.stop,
-                    group.threshold,
-                    now,
-                    origin.request_id,
-                    prediction.query.sent_rows(),
-                    size,
-                )
-            )
+        count = group.stop - group.start
+        logged = LoggedRows.of(group, time.time())
+        size = group.result.size_bytes(count) + _BYTES_PER_REQUEST * len(group.predictions)
+        if any(logged.sent_rows):
+            size += sum([each.origin.body_bytes for each in group.predictions])
+        if self._budget.take_for_log(size):
+            self._queue.append((logged, size))
+        else:
+            self._refused_rows += count
 
     def close(self) -> None:
         """Write what is queued, and stop the thread."""
@@ -84,48 +67,46 @@ class PredictionLog(Observer):
 
     def _work(self) -> None:
         while not self._stopping.wait(_PAUSE_SECONDS) or self._queue:
-            lines: list[bytes] = []
-            waiting = [self._queue.popleft() for _ in range(len(self._queue))]
-            for _, group in groupby(waiting, lambda request: (id(request.result), request.threshold)):
-                self._format(list(group), lines)
-            self._write(lines)
-            self._taken_bytes += sum(request.size_bytes for request in waiting)
+            while self._queue:
+                self._format(*self._queue.popleft())
+            self._write()
 
-    def _format(self, requests: list[LoggedRequest], lines: list[bytes]) -> None:
-        """Add the lines of requests that share a pass and a threshold, writing `lines` out whenever it is long."""
-        left = row_count(requests)
+    def _format(self, logged: LoggedRows, size_bytes: int) -> None:
+        """Add the rows' lines to those that are waiting, and write them out whenever they are many."""
+        left = len(logged.rows)
         try:
-            for piece in lines_of(requests):
-                lines += piece
-                left -= len(piece)
-                if len(lines) >= _LINES_PER_WRITE:
-                    self._write(lines)
+            for count, lines in lines_of(logged):
+                left -= count
+                self._lines += lines
+                if len(self._lines) >= _WRITE_BYTES:
+                    self._write()
         except Exception as error:
-            if len(requests) == 1 or left < row_count(requests):
-                logger.error("a request could not be logged: %s", type(error).__name__)
-                self._lost_rows += left
-            else:  # One caller's unwritable value must not cost the others their lines.
-                for request in requests:
-                    self._format([request], lines)
+            logger.error("a request could not be logged: %s", type(error).__name__)
+            self._lost_rows += left
+        self._formatted_bytes += size_bytes
 
-    def _write(self, lines: list[bytes]) -> None:
-        """Write the lines, or count them as lost, and empty the list."""
+    def _write(self) -> None:
+        """Write the lines that are waiting, or count them as lost."""
+        lines = self._lines
+        self._lines = bytearray()
         done = 0
         try:
             while done < len(lines):
-                ends = np.cumsum(list(map(len, lines[done:])))
-                count = max(1, int(np.searchsorted(ends, self._file_bytes)))  # As many as fit in one file.
-                self._append(b"".join(lines[done : done + count]))
-                done += count
+                # As many as fit in one file, and at least one.
+                end = lines.rfind(b"\n", done, done + self._file_bytes) + 1 or lines.index(b"\n", done) + 1
+                self._append(memoryview(lines)[done:end])
+                done = end
                 self._failing = False
         except OSError as error:
-            self._lost_rows += len(lines) - done
+            self._lost_rows += lines.count(b"\n", done)
             if not self._failing:
                 logger.error("the prediction log cannot be written, so rows are dropped: %s", error.strerror)
             self._failing = True
-        lines.clear()
+        if self._formatted_bytes and not self._stopping.is_set():
+            self._loop.call_soon_threadsafe(self._budget.release_from_log, self._formatted_bytes)
+            self._formatted_bytes = 0
 
-    def _append(self, data: bytes) -> None:
+    def _append(self, data: memoryview) -> None:
         if self._path is None or not self._path.exists() or self._path.stat().st_size + len(data) > self._file_bytes:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._make_room()

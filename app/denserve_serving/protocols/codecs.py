@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
 
+from denserve_serving.inference.allowance import Allowance
 from denserve_serving.inference.model import Model, Result
+from denserve_serving.protocols.json_writer import Writer
 from denserve_serving.protocols.native import ExplainCodec, PredictCodec
 from denserve_serving.protocols.open_inference import OpenInferenceCodec
 from denserve_serving.protocols.replies import Reply, RequestHeaders
@@ -17,10 +19,14 @@ from denserve_serving.settings import Settings
 class Codec(Query, Protocol):
     """Reads one request in one protocol, and writes its reply."""
 
-    def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None:
+    @property
+    def decoded_bytes(self) -> int:
+        """An estimate of the memory that it holds beside the body and the encoded rows."""
+
+    def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings, allowance: Allowance) -> None:
         """Decode the body, and check all that needs no model."""
 
-    def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply:
+    def reply(self, model: Model, result: Result, start: int, stop: int, write: Writer = ...) -> Reply:
         """Write the reply from the rows `start` to `stop` of a pass."""
 
 

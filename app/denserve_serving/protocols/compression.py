@@ -19,7 +19,8 @@ def inflate(body: bytes, encoding: bytes, limit: int) -> bytes | None:
             data = stream.decompress(body, limit + 1)
             whole = stream.eof and not stream.unused_data
         elif name in ("identity", ""):
-            return body
+            data = body
+            whole = True
         else:
             raise UnreadableError(
                 f"Content-Encoding {show(name)} is not supported: use gzip or deflate", "bad_encoding"

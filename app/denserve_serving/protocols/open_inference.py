@@ -1,32 +1,31 @@
 """The codec of the Open Inference Protocol, as Triton, KServe and MLServer speak it."""
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import simdjson
 
 from denserve_serving.errors import InputError, TooLargeError, UnreadableError, show, show_all
+from denserve_serving.inference.allowance import Allowance
 from denserve_serving.inference.encoder import Warnings
 from denserve_serving.inference.model import Model, Result
 from denserve_serving.inference.tensors import from_nested
 from denserve_serving.protocols import binary_tensors
 from denserve_serving.protocols.binary_tensors import DATATYPES, NAMES
-from denserve_serving.protocols.json_body import (
-    LARGE_BYTES,
-    MARKER,
-    check_rows,
-    flat_numbers,
-    marked,
-    read_inputs,
-    read_object,
-)
-from denserve_serving.protocols.replies import JSON, Reply, RequestHeaders, dumps
+from denserve_serving.protocols.json_body import OBJECT_BYTES, Bulk, Fields, check_rows, copy_out
+from denserve_serving.protocols.json_numbers import all_as_wide, count_lists, numbers_in
+from denserve_serving.protocols.json_writer import Writer, dumps
+from denserve_serving.protocols.large_json import read_fields
+from denserve_serving.protocols.replies import JSON, Reply, RequestHeaders
 from denserve_serving.runtime.session import Array
 from denserve_serving.settings import Settings
 
 JSON_LENGTH = b"inference-header-content-length"
-_HEAD_BYTES = 1024
+# Under this size, Python values cost less than numpy's calls do.
+_ARRAY_BYTES = 512
+_REAL = ("FP16", "FP32", "FP64")
+_MAX_TENSOR_FIELDS = 8
 _MAX_INPUTS = 10_000
 _MAX_DIMENSIONS = 16
 _MAX_LENGTH_DIGITS = 18
@@ -42,40 +41,35 @@ class Input(NamedTuple):
     data: Any
 
 
-class Head(NamedTuple):
-    inputs: list[Input]
-    id: str | None
-    outputs: Any
-    binary: bool
-
-
 class OpenInferenceCodec:
     """Reads one request to /infer, and writes its reply."""
 
-    __slots__ = ("_binary", "_id", "_outputs", "_tensors", "model", "version", "warnings")
+    __slots__ = ("_binary", "_id", "_outputs", "_tensors", "decoded_bytes", "model", "version", "warnings")
     model: str | None
     version: int | str | None
     threshold: float | None = None
 
-    def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None:
+    def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings, allowance: Allowance) -> None:
         self.warnings: Warnings = {}
-        limits = settings.max_rows, settings.max_body_bytes
-        if (length := headers.get(JSON_LENGTH)) is None:
-            if self._read_plain(body, *limits):
-                return
-            rest = memoryview(b"")
-        elif length.isdigit() and len(length) <= _MAX_LENGTH_DIGITS and int(length) <= len(body):
-            rest = memoryview(body)[int(length) :]
-            body = body[: int(length)]
-        else:
-            raise UnreadableError("Inference-Header-Content-Length must be a length within the body")
-        if len(body) < _HEAD_BYTES and b'"data"' not in body and b'"id"' not in body:
-            head = _usual_head(body, *limits)
-        else:
-            head = _read_head(body, *limits)
-        inputs, self._id, self._outputs, self._binary = head
+        self.decoded_bytes = 0
+        text, rest = _split(body, headers.get(JSON_LENGTH))
+        fields = read_fields(text, allowance, _BULK, max(settings.max_rows, _MAX_INPUTS))
+        items = fields.get("inputs")
+        if type(items) is not list or not items:
+            raise InputError('"inputs" must be a list of one tensor or more', "invalid_field")
+        inputs = [_declared(item, settings.max_rows, settings.max_body_bytes) for item in items]
+        if len(inputs) > 1 and len({item.name for item in inputs}) < len(inputs):
+            raise InputError(f"an input is given twice: {show_all(item.name for item in inputs)}")
+        self._id = fields.get("id")
+        if self._id is not None and (type(self._id) is not str or not self._id.isprintable()):
+            raise InputError(f'"id" must be printable text, got {show(self._id)}', "invalid_field")
+        self._outputs = fields.get("outputs")
+        self._binary = _parameters(fields).get("binary_data_output") is True
         self._tensors: dict[str, Array] = {}
         for name, dtype, shape, size, data in inputs:
+            if dtype.kind == "O":
+                allowance.check(len(body))
+                self.decoded_bytes = OBJECT_BYTES * len(body)
             if size is None:
                 self._tensors[name] = _from_json(name, dtype, shape, data)
             elif size > len(rest):
@@ -86,30 +80,15 @@ class OpenInferenceCodec:
         if len(rest):
             raise InputError(f"the body has {len(rest):,} bytes that belong to no input")
 
-    def _read_plain(self, body: bytes, max_rows: int, max_bytes: int) -> bool:
-        """Read the body if it is one flat floating-point tensor. The text round its numbers is read only once."""
-        start = body.find(b"[", body.find(b'"data"', 0, _HEAD_BYTES), _HEAD_BYTES)
-        stop = body.find(b"]", start) + 1
-        if start < 0 or not stop or len(body) - stop > _HEAD_BYTES or len(body) > LARGE_BYTES:
-            return False
-        head = _head_round(body[:start], body[stop:], max_rows, max_bytes)
-        if head is None or (numbers := flat_numbers(body[start:stop])) is None:
-            return False
-        inputs, self._id, self._outputs, self._binary = head
-        if numbers.size != math.prod(shape := inputs[0].shape):
-            return False
-        self._tensors = {inputs[0].name: numbers.reshape(shape)}
-        return True
-
-    def rows(self, model: Model) -> Array:
+    def rows(self, model: Model, allowance: Allowance) -> Array:
         if self._outputs is not None:
             self._wanted(model)
-        return model.signature.rows(self._tensors, self.warnings)
+        return model.signature.rows(self._tensors, self.warnings, allowance)
 
-    def sent_rows(self) -> None:
+    def sent_rows(self, model: Model) -> None:
         return None
 
-    def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply:
+    def reply(self, model: Model, result: Result, start: int, stop: int, write: Writer = dumps) -> Reply:
         tensors = model.outputs
         wanted: dict[str, bool] = {}
         if self._outputs:
@@ -128,7 +107,7 @@ class OpenInferenceCodec:
         reply = {"model_name": model.name, "model_version": str(model.version), "outputs": outputs}
         if self._id is not None:
             reply["id"] = self._id
-        head = dumps(reply)
+        head = write(reply)
         if not raw:
             return Reply(200, JSON, head)
         headers = [(b"content-type", b"application/octet-stream"), (JSON_LENGTH, b"%d" % len(head))]
@@ -151,34 +130,51 @@ class OpenInferenceCodec:
         return wanted
 
 
-def _read_head(text: bytes, max_rows: int, max_bytes: int) -> Head:
-    fields = read_object(text, ("inputs",), read_inputs, max(max_rows, _MAX_INPUTS))
-    items = fields.get("inputs")
-    identity = fields.get("id")
-    if type(items) is not list or not items:
-        raise InputError('"inputs" must be a list of one tensor or more', "invalid_field")
-    inputs = [_declared(item, max_rows, max_bytes) for item in items]
-    if len({item.name for item in inputs}) < len(inputs):
-        raise InputError(f"an input is given twice: {show_all(item.name for item in inputs)}")
-    if identity is not None and (type(identity) is not str or not identity.isprintable()):
-        raise InputError(f'"id" must be printable text, got {show(identity)}', "invalid_field")
-    return Head(inputs, identity, fields.get("outputs"), _parameters(fields).get("binary_data_output") is True)
+def _split(body: bytes, length: bytes | None) -> tuple[bytes, memoryview]:
+    """Return a body's JSON, and the binary tensors that follow it."""
+    if length is None:
+        return body, memoryview(b"")
+    if not length.isdigit() or len(length) > _MAX_LENGTH_DIGITS or int(length) > len(body):
+        raise UnreadableError("Inference-Header-Content-Length must be a length within the body")
+    return body[: int(length)], memoryview(body)[int(length) :]
 
 
-_usual_head = lru_cache(maxsize=256)(_read_head)
+def _read_inputs(inputs: Any, body: bytes, document: Any, allowance: Allowance) -> Any:
+    """Read the tensors. Where all are of floating point, each one's "data" becomes an array."""
+    if len(body) >= _ARRAY_BYTES and (items := _real_tensors(inputs, body, document, allowance)) is not None:
+        return items
+    allowance.check(len(body))
+    return [copy_out(item, body, allowance) for item in inputs]
 
 
-@lru_cache(maxsize=256)
-def _head_round(before: bytes, after: bytes, max_rows: int, max_bytes: int) -> Head | None:
-    """Read the text round a list. Return None unless that list was the data of the only input."""
-    try:
-        head = _read_head(marked(before, after), max_rows, max_bytes)
-    except InputError:
+def _real_tensors(inputs: Any, body: bytes, document: Any, allowance: Allowance) -> list[Fields] | None:
+    items = []
+    lists = 1  # "inputs" itself.
+    if type(document.get("outputs")) is simdjson.Array:
+        lists += 1
+    for item in inputs:
+        if type(item) is not simdjson.Object or len(item) > _MAX_TENSOR_FIELDS or item.get("datatype") not in _REAL:
+            return None
+        fields = {key: copy_out(item.get(key), body, allowance) for key in item if key != "data"}
+        data: Any = item.get("data")
+        if type(fields.get("shape")) is not list or type(data) is not simdjson.Array or len(fields) + 1 != len(item):
+            return None
+        if (numbers := numbers_in(data)) is None:
+            return None
+        if type(data[0]) is simdjson.Array:
+            if not all_as_wide(data, len(numbers) // len(data)):
+                return None
+            numbers = numbers.reshape(len(data), -1)
+            lists += len(data)
+        fields["data"] = numbers
+        lists += 2  # "data" and "shape".
+        items.append(fields)
+    if count_lists(body) != lists:  # Any list that was not counted could be hiding inside the numbers.
         return None
-    first = head.inputs[0]
-    if len(head.inputs) == 1 and first.dtype.kind == "f" and type(first.data) is str and first.data == MARKER:
-        return head
-    return None
+    return items
+
+
+_BULK = Bulk(("inputs",), _read_inputs)
 
 
 def _declared(item: Any, max_rows: int, max_bytes: int) -> Input:

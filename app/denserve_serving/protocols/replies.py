@@ -3,10 +3,6 @@
 import json
 import logging
 from dataclasses import dataclass
-from functools import partial
-
-import numpy as np
-import orjson
 
 from denserve_serving import errors
 
@@ -29,15 +25,13 @@ _STATUSES: list[tuple[type[Exception], int]] = [
 ]
 
 
-dumps = partial(orjson.dumps, default=np.ndarray.tolist, option=orjson.OPT_SERIALIZE_NUMPY)
-
-
 @dataclass(slots=True)
 class Reply:
     status: int
     headers: Headers  # Replies share these lists, so replace one rather than change it.
     body: bytes
     error_code: str = ""
+    request_id: bytes | None = None
 
 
 def error_reply(error: Exception, invalid_status: int = 422) -> Reply:

@@ -5,17 +5,30 @@ from typing import Any
 import numpy as np
 
 from denserve_serving.errors import InputError, show, show_all
+from denserve_serving.inference.allowance import Allowance
 from denserve_serving.inference.encoder import Warnings
 from denserve_serving.inference.model import Model, Result
 from denserve_serving.inference.tensors import from_nested
-from denserve_serving.protocols.json_body import check_rows, read_object, read_rows
-from denserve_serving.protocols.replies import JSON, Reply, RequestHeaders, dumps
+from denserve_serving.protocols.json_body import OBJECT_BYTES, Bulk, check_rows, copy_out
+from denserve_serving.protocols.json_numbers import matrix_of
+from denserve_serving.protocols.json_writer import Writer, dumps
+from denserve_serving.protocols.large_json import read_fields
+from denserve_serving.protocols.replies import JSON, Reply, RequestHeaders
 from denserve_serving.runtime.session import Array, Tensor
 from denserve_serving.settings import Settings
 
 SIGNATURE = "serving_default"
-_BULK = ("instances", "inputs")
 _REPLY_KEYS = {"instances": "predictions", "inputs": "outputs"}
+
+
+def _matrix_or_values(rows: Any, body: bytes, _document: Any, allowance: Allowance) -> Any:
+    matrix = matrix_of(rows, body)
+    if matrix is None:
+        return copy_out(rows, body, allowance)
+    return matrix
+
+
+_BULK = Bulk(_REPLY_KEYS, _matrix_or_values)
 
 
 class TfServingCodec:
@@ -26,8 +39,8 @@ class TfServingCodec:
     version: int | str | None
     threshold: float | None = None
 
-    def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings) -> None:
-        fields = read_object(body, _BULK, read_rows, settings.max_rows)
+    def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings, allowance: Allowance) -> None:
+        fields = read_fields(body, allowance, _BULK, settings.max_rows)
         if ("instances" in fields) == ("inputs" in fields):
             raise InputError('the body must have exactly one of "instances" and "inputs"', "invalid_body")
         if fields.get("signature_name") not in (None, "", SIGNATURE):
@@ -40,13 +53,18 @@ class TfServingCodec:
         self._max_rows = settings.max_rows
         self.warnings: Warnings = {}
 
-    def rows(self, model: Model) -> Array:
+    @property
+    def decoded_bytes(self) -> int:
+        return 0 if type(self._value) is np.ndarray else OBJECT_BYTES * len(self._body)
+
+    def rows(self, model: Model, allowance: Allowance) -> Array:
         value = self._value
         signature = model.signature
         if type(value) is np.ndarray:
             if model.encoder.numeric and value.shape[1:] == (model.encoder.width,) and len(value) <= self._max_rows:
                 return value
-            value = read_object(self._body)[self._key]
+            allowance.check(len(self._body))
+            value = read_fields(self._body, allowance, None, self._max_rows)[self._key]  # float64 rounds long integers.
         if self._key == "instances":
             value = _by_column(value)
         if type(value) is not dict:
@@ -57,12 +75,12 @@ class TfServingCodec:
             value = {signature.sole_input: value}
         tensors = {name: from_nested(name, nested) for name, nested in value.items()}
         check_rows(max((len(tensor) for tensor in tensors.values() if tensor.ndim), default=0), self._max_rows)
-        return signature.rows(tensors, self.warnings)
+        return signature.rows(tensors, self.warnings, allowance)
 
-    def sent_rows(self) -> None:
+    def sent_rows(self, model: Model) -> None:
         return None
 
-    def reply(self, model: Model, result: Result, start: int, stop: int) -> Reply:
+    def reply(self, model: Model, result: Result, start: int, stop: int, write: Writer = dumps) -> Reply:
         outputs = model.tensors(result, start, stop, answering(model))
         if len(outputs) == 1:
             value: Any = outputs[0][1]
@@ -73,7 +91,7 @@ class TfServingCodec:
         else:
             names, arrays = zip(*outputs, strict=True)
             value = [dict(zip(names, row, strict=True)) for row in zip(*arrays, strict=True)]
-        return Reply(200, JSON, dumps({_REPLY_KEYS[self._key]: value}))
+        return Reply(200, JSON, write({_REPLY_KEYS[self._key]: value}))
 
 
 def answering(model: Model) -> list[Tensor]:

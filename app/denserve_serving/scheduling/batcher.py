@@ -12,11 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter, thread_time
 from typing import Protocol
 
-import numpy as np
-
-from denserve_serving.errors import DenserveError, InputError, UnavailableError, show
+from denserve_serving.errors import InputError, UnavailableError, show
+from denserve_serving.inference.allowance import abandoned_error
+from denserve_serving.inference.encoder import Rows
 from denserve_serving.inference.model import PASS_ROWS, Model, Result
-from denserve_serving.runtime.session import Array
 
 logger = logging.getLogger("denserve")
 
@@ -24,7 +23,12 @@ logger = logging.getLogger("denserve")
 LOOP_SECONDS = 0.004
 # A longer pass is cut to about this, so that a large request lets small ones in between.
 PASS_SECONDS = 0.02
+# And so is one whose answers would take more than this, since its replies may all be written in one turn of the loop.
+_PASS_ANSWER_BYTES = 4 << 20
 _MIN_PASS_ROWS = 16
+# An output is held, and then written as text, which takes three and a half times as much.
+_ANSWER_FACTOR = 4.5
+_DECISION_BYTES = 16
 _WARM_UP_ROWS = 32
 _WARM_UP_PASSES = 3
 _MIN_MEASURED_SECONDS = 1e-7
@@ -38,7 +42,7 @@ _MAX_SLOWDOWN = 8
 class BatchItem(Protocol):
     """One request's encoded rows. It ends in `finish` or in `fail`; what `finish` raises is passed to `fail`."""
 
-    rows: Array
+    rows: Rows
 
     @property
     def abandoned(self) -> bool:
@@ -47,10 +51,6 @@ class BatchItem(Protocol):
     def finish(self, result: Result, start: int, stop: int) -> None: ...
 
     def fail(self, error: Exception) -> None: ...
-
-
-def abandoned_error() -> DenserveError:
-    return DenserveError("the caller has gone", "abandoned")
 
 
 class Batcher:
@@ -65,6 +65,11 @@ class Batcher:
         self._active = False
         # Its thread starts with the first long pass, and ends when the batcher is dropped.
         self._thread = ThreadPoolExecutor(1, f"denserve-{model.name}")
+        self._typical_row = model.encoder.encode([model.typical_row()], {})
+        self.answer_bytes = self._measure_answer()  # For one row.
+        self.row_bytes = self._typical_row.nbytes + self.answer_bytes
+        self._max_pass_rows = min(PASS_ROWS, _PASS_ANSWER_BYTES // self.answer_bytes)
+        _ = model.typed_rows
         self._fixed_seconds = self._warm_up(1)
         extra_seconds = self._warm_up(_WARM_UP_ROWS) - self._fixed_seconds
         self._row_seconds = max(extra_seconds, _MIN_MEASURED_SECONDS) / _WARM_UP_ROWS
@@ -99,7 +104,7 @@ class Batcher:
         """Return the most rows in a pass, or 0 where rows may depend on each other: each item then runs alone."""
         if not self.model.session.independent:
             return 0
-        return max(_MIN_PASS_ROWS, min(PASS_ROWS, int(PASS_SECONDS / self._row_seconds)))
+        return max(_MIN_PASS_ROWS, min(self._max_pass_rows, int(PASS_SECONDS / self._row_seconds)))
 
     def _run_on_loop(self) -> None:
         if self._is_long():
@@ -165,11 +170,9 @@ class Batcher:
             self._row_seconds += _SMOOTHING * (measured - self._row_seconds)
         return result
 
-    def _attempt(self, parts: list[Array]) -> Result | Exception:
+    def _attempt(self, parts: list[Rows]) -> Result | Exception:
         try:
-            if len(parts) == 1:
-                return self.model.run(parts[0])
-            return self.model.run(np.concatenate(parts))
+            return self.model.run(self.model.encoder.matrix(parts))
         except Exception as error:
             return error
 
@@ -190,9 +193,20 @@ class Batcher:
                 _fail(item, error)
             start = stop
 
+    def _measure_answer(self) -> int:
+        """Estimate the memory of one row's answer, from its pass until its reply is read."""
+        count = self.model.session.fixed_rows or 1
+        result = self._attempt([self._typical_row.repeat(count, axis=0)])
+        if isinstance(result, Result):
+            output_bytes = sum(output.nbytes for output in result.outputs) // count
+        else:
+            output_bytes = sum(abs(tensor.width) * tensor.dtype.itemsize for tensor in self.model.session.outputs)
+        label_bytes = max((len(str(label).encode()) for label in self.model.decider.classes or ()), default=0)
+        return int(_ANSWER_FACTOR * output_bytes) + _DECISION_BYTES + label_bytes
+
     def _warm_up(self, count: int) -> float:
         """Return the least time that a pass of `count` rows took."""
-        rows = self.model.encoder.encode([self.model.typical_row()], {}).repeat(count, axis=0)
+        rows = self._typical_row.repeat(count, axis=0)
         best = math.inf
         for _ in range(_WARM_UP_PASSES):
             started = perf_counter()
@@ -233,11 +247,22 @@ class _Pieces:
             self.rows = rows[done : done + self._size]
             self._batcher.submit(self)
             return
+        joining = asyncio.get_running_loop().run_in_executor(None, self._join)
+        joining.add_done_callback(self._finish_whole)
+
+    def _join(self) -> Result:
+        parts = self._parts
+        self._parts = []
         try:
-            joined = Result.join(rows, self._parts)
+            return Result.join(self._batcher.model.encoder.matrix([self._whole.rows]), parts)
         except ValueError as error:  # A foreign graph whose output changes shape from pass to pass.
             raise InputError(f"the model's output changes shape: {error}", "model_failed") from None
-        self._whole.finish(joined, 0, len(rows))
+
+    def _finish_whole(self, joining: asyncio.Future[Result]) -> None:
+        try:
+            self._whole.finish(joining.result(), 0, len(self._whole.rows))
+        except Exception as error:
+            _fail(self._whole, error)
 
     def fail(self, error: Exception) -> None:
         self._whole.fail(error)

@@ -11,18 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from denserve_serving.errors import DenserveError
+from denserve_serving.inference.allowance import UNLIMITED
 from denserve_serving.inference.model import Model
 from denserve_serving.runtime.session import Array
 from denserve_serving.scheduling.batcher import Batcher
 from denserve_serving.scheduling.observers import Observer
-from denserve_serving.scheduling.records import Prediction, PredictionGroup
+from denserve_serving.scheduling.records import Prediction, PredictionGroup, Query
 
 logger = logging.getLogger("denserve")
 
 # Copies beyond these are dropped.
 _MAX_COPIES = 512
 _MAX_BYTES = 16 << 20
-_VALUE_BYTES = 8
 # After comparing, the thread rests this many times as long, so that it takes a tenth of a core at most.
 _REST_FACTOR = 9
 _MAX_REST_SECONDS = 2
@@ -34,7 +34,7 @@ _AGREEMENT = 0.01
 class _Copy(NamedTuple):
     """One request, and what the live version answered."""
 
-    encode: Callable[[Model], Array]  # The rows are encoded afresh, since each version has its own category codes.
+    query: Query  # Its rows are encoded afresh, since each version has its own category codes.
     values: Array
     predictions: Array
     size_bytes: int
@@ -72,14 +72,14 @@ class Comparison:
     def offer(self, prediction: Prediction) -> None:
         """Queue a copy of one of the live version's predictions, or drop it if too many are waiting."""
         count = prediction.stop - prediction.start
-        size = prediction.origin.body_bytes + _VALUE_BYTES * count * self.live.encoder.width
+        size = prediction.origin.body_bytes + prediction.result.size_bytes(count)
         if len(self._copies) >= _MAX_COPIES or self._offered_bytes - self._taken_bytes + size > _MAX_BYTES:
             self.totals.dropped_rows += count
             return
         self._offered_bytes += size
         result = prediction.result
         own = slice(prediction.start, prediction.stop)
-        self._copies.append(_Copy(prediction.query.rows, result.values[own], result.predictions[own], size))
+        self._copies.append(_Copy(prediction.query, result.values[own], result.predictions[own], size))
         if not self._scheduled:
             self._scheduled = True
             self._thread.submit(self._work)
@@ -102,7 +102,7 @@ class Comparison:
         model = self.batcher.model
         totals = self.totals
         try:
-            result = model.predict(np.concatenate([copy.encode(model) for copy in copies]))
+            result = model.predict(model.encoder.matrix([copy.query.rows(model, UNLIMITED) for copy in copies]))
         except DenserveError:
             if len(copies) == 1:
                 totals.failed_rows += len(copies[0].values)

@@ -5,19 +5,23 @@ cost more than most predictions.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from operator import attrgetter
 from time import perf_counter
-from typing import Protocol
+from typing import Any, Protocol
 
+from denserve_serving.budget import SMALL_BYTES, Budget
+from denserve_serving.inference.allowance import abandoned_error
+from denserve_serving.inference.encoder import Rows
 from denserve_serving.inference.model import Model, Result
-from denserve_serving.runtime.session import Array
 from denserve_serving.scheduling.batcher import Batcher
 from denserve_serving.scheduling.observers import Observers
 from denserve_serving.scheduling.records import Origin, Prediction, Query
 from denserve_serving.scheduling.registry import LoadingBatcher, Registry
 
-Encode = Callable[[Model], Awaitable[Array]]
+# Rows and answers that take more than this are checked and written on a thread.
+_LOOP_BYTES = 2 << 20
 
 
 class Caller(Protocol):
@@ -26,38 +30,39 @@ class Caller(Protocol):
     origin: Origin
     abandoned: bool  # Whether the caller has gone, so that the work may be skipped.
 
-    def answer(self, prediction: Prediction) -> None:
-        """Take the prediction. If this raises, the request has failed: `fail` follows, and no observer is told."""
+    def hold_rows(self, size: int) -> None:
+        """Take room in the budget for the rows and their answers, or raise."""
+
+    def write(self, prediction: Prediction, large: bool) -> Any:
+        """Return the reply. For a large one this runs on a thread. If it raises, `fail` follows."""
+
+    def answer(self, reply: Any) -> None:
+        """Send the reply. If this raises, the request has failed: `fail` follows, and no observer is told."""
 
     def fail(self, error: Exception) -> None:
         """Take the error. Only the caller knows its status, so it is the caller that publishes the failure."""
 
 
 class Predictor:
-    def __init__(self, registry: Registry, observers: Observers, max_queue_seconds: float) -> None:
+    def __init__(self, registry: Registry, observers: Observers, budget: Budget, max_queue_seconds: float) -> None:
         self._registry = registry
-        self._observers = observers
+        self.observers = observers
+        self._budget = budget
         self._max_queue_seconds = max_queue_seconds
-        self._tasks: set[asyncio.Task[None]] = set()  # The loop keeps only weak references to them.
+        self.reply_thread = ThreadPoolExecutor(1, "denserve-reply")
 
-    def submit(self, query: Query, caller: Caller, encode: Encode | None = None) -> None:
-        """Start a prediction, which ends in `caller.answer` or `caller.fail`.
-
-        `encode` takes the place of `query.rows` where that is too slow for the event loop.
-        """
+    def choose(self, query: Query) -> Batcher | LoadingBatcher:
+        """Return the batcher of the version that is to answer or, while that loads, a future that callers share."""
         registry = self._registry
-        try:
-            batcher = registry.choose(registry.catalog.entry(query.model), query.version)
-            if isinstance(batcher, Batcher) and encode is None:
-                model = batcher.model
-                batcher.submit(_Item(model, query.rows(model), query, caller, self._observers), self._max_queue_seconds)
-                return
-        except Exception as error:
-            caller.fail(error)
-            return
-        task = asyncio.create_task(self._submit_when_ready(batcher, query, caller, encode))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        return registry.choose(registry.catalog.entry(query.model), query.version)
+
+    def submit(self, batcher: Batcher, rows: Rows, query: Query, caller: Caller) -> None:
+        """Start a prediction, which ends in `caller.answer` or `caller.fail`; or refuse it, by raising."""
+        size = len(rows) * batcher.row_bytes
+        if size > SMALL_BYTES:
+            self._budget.check_answers(len(rows), batcher.answer_bytes)
+            caller.hold_rows(size)
+        batcher.submit(_Item(self, batcher.model, rows, query, caller, size > _LOOP_BYTES), self._max_queue_seconds)
 
     def model_name(self, query: Query) -> str | None:
         """Return the name of the model that `query` is for, if the store has that model."""
@@ -67,44 +72,52 @@ class Predictor:
             name = catalog.default
         return name if name in catalog.entries else None
 
-    async def _submit_when_ready(
-        self, batcher: Batcher | LoadingBatcher, query: Query, caller: Caller, encode: Encode | None
-    ) -> None:
-        try:
-            if not isinstance(batcher, Batcher):
-                batcher = await asyncio.shield(batcher)  # Other requests wait for the same load.
-            model = batcher.model
-            if encode is None:
-                rows = query.rows(model)
-            else:
-                rows = await encode(model)
-            batcher.submit(_Item(model, rows, query, caller, self._observers), self._max_queue_seconds)
-        except Exception as error:
-            caller.fail(error)
+    def close(self) -> None:
+        self.reply_thread.shutdown(wait=False)
 
 
 class _Item:
     """One request in a batcher's queue."""
 
-    __slots__ = ("_caller", "_model", "_observers", "_query", "rows")
+    __slots__ = ("_caller", "_is_large", "_model", "_predictor", "_query", "rows")
 
-    def __init__(self, model: Model, rows: Array, query: Query, caller: Caller, observers: Observers) -> None:
+    def __init__(
+        self, predictor: Predictor, model: Model, rows: Rows, query: Query, caller: Caller, is_large: bool
+    ) -> None:
         self.rows = rows
+        self._predictor = predictor
         self._model = model
         self._query = query
         self._caller = caller
-        self._observers = observers
+        self._is_large = is_large
 
     abandoned = property(attrgetter("_caller.abandoned"))  # It is read for every request, and this makes no call.
 
     def finish(self, result: Result, start: int, stop: int) -> None:
-        if result.suspect is not None:
-            self._model.check(result, start, stop, self._query.warnings)
-        origin = self._caller.origin
-        prediction = Prediction(self._model, result, start, stop, self._query, origin)
-        self._caller.answer(prediction)
-        prediction.seconds = perf_counter() - origin.received_at
-        self._observers.publish(prediction)
+        prediction = Prediction(self._model, result, start, stop, self._query, self._caller.origin)
+        if self._is_large:
+            writing = asyncio.get_running_loop().run_in_executor(self._predictor.reply_thread, self._write, prediction)
+            writing.add_done_callback(partial(self._written, prediction))
+        else:
+            self._answer(prediction, self._write(prediction))
 
     def fail(self, error: Exception) -> None:
         self._caller.fail(error)
+
+    def _write(self, prediction: Prediction) -> Any:
+        if self._caller.abandoned:
+            raise abandoned_error()
+        if prediction.result.suspect is not None:
+            self._model.check(prediction.result, prediction.start, prediction.stop, self._query.warnings)
+        return self._caller.write(prediction, self._is_large)
+
+    def _written(self, prediction: Prediction, writing: asyncio.Future[Any]) -> None:
+        try:
+            self._answer(prediction, writing.result())
+        except Exception as error:
+            self._caller.fail(error)
+
+    def _answer(self, prediction: Prediction, reply: Any) -> None:
+        self._caller.answer(reply)
+        prediction.seconds = perf_counter() - prediction.origin.received_at
+        self._predictor.observers.publish(prediction)

@@ -1,11 +1,12 @@
 """What the predictor takes, and the records that it gives to callers and observers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from denserve_serving.inference.encoder import Warnings
+from denserve_serving.inference.allowance import Allowance
+from denserve_serving.inference.encoder import Rows, Warnings
 from denserve_serving.inference.model import Model, Result
-from denserve_serving.runtime.session import Array
 
 
 class Query(Protocol):
@@ -16,11 +17,14 @@ class Query(Protocol):
     threshold: float | None
     warnings: Warnings
 
-    def rows(self, model: Model) -> Array:
+    def rows(self, model: Model, allowance: Allowance) -> Rows:
         """Encode the rows for `model`. Any thread may call this, and again for another version."""
 
-    def sent_rows(self) -> list[Any] | None:
-        """Return the rows as they came, where the encoded ones would have lost something."""
+    def sent_rows(self, model: Model) -> Iterator[Any] | None:
+        """Return the rows as they came, where the encoded ones would have lost something. Any thread may read them.
+
+        Each is a dict, a list, None if nothing is lost, or the `msgspec.Raw` line of an object with just the features.
+        """
 
 
 @dataclass(slots=True)

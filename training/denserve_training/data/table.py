@@ -14,6 +14,7 @@ from denserve_serving.store.manifest import DecimalMark, Feature, Kind, Manifest
 from denserve_training.data.clocks import Clock, clock_of, find_clocks
 from denserve_training.data.columns import ColumnReader, Reading
 from denserve_training.data.id_column import IdColumn, choose_id
+from denserve_training.data.limits import check_cells, check_width
 from denserve_training.data.target import Target, TargetReader
 from denserve_training.data.weights import read_weights
 from denserve_training.data.wild_labels import describe_wild, find_wild
@@ -75,6 +76,7 @@ def read_table(source: TableSource, options: FileOptions, spec: Spec, like: Mani
         expected += [feature.name for feature in like.features]
     wanted = [name for name in expected if not name.isdecimal()]
     file = TableFile(source, options, wanted, earlier.encoding if earlier else None)
+    check_width(file)
     roles = _find_roles(file, spec.target, spec, like)
 
     batches = list(file.batches())
@@ -82,6 +84,7 @@ def read_table(source: TableSource, options: FileOptions, spec: Spec, like: Mani
         raise InputError(f"{file.path} has no rows of data")
     columns = pa.concat_tables(batches).columns
     del batches
+    check_cells(file, columns, roles.dropped)
     known = dict(roles.kept)
     if like is not None and (labels := like.target_feature) is not None:
         known[roles.target] = labels
