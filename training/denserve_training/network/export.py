@@ -21,6 +21,7 @@ TOLERANCE = 1e-5
 CHECKED_BATCHES = (1, 2, 7, 64, 1000)
 # Another CPU or a GPU adds in another order, so a version is held to its samples less tightly than to Keras.
 _SAMPLE_TOLERANCE = 1e-4
+_USUAL_LOGIT = 50
 _SAMPLE_ROWS = 4
 _SYNTHETIC_ROWS = 64
 _LEADING_REAL_ROWS = 32
@@ -80,6 +81,10 @@ def with_synthetic_rows(model: Model, rows: Array) -> Array:
 def check_export(model: Model, rows: Array, reference: Callable[[Array], Array], scale: float) -> float:
     """Compare a model with `reference` at several batch sizes, and return the largest difference, over `scale`."""
     expected = reference(rows)
+    if model.manifest.classes is not None and ((expected >= 0) & (expected <= 1)).all():
+        # A probability is only as exact as its logit, and classes that a line separates have logits in the hundreds.
+        largest_logit = -np.log(max(float(expected.min()), np.finfo(np.float64).tiny))
+        scale *= max(1.0, largest_logit / _USUAL_LOGIT)
     worst = 0.0
     for size in CHECKED_BATCHES:
         count = min(len(rows), _PASSES_PER_BATCH_SIZE * size)

@@ -65,6 +65,8 @@ def mix_by_held_out_rows(data: Dataset, table: Array, served: Fitted, by_fold: l
         return [fitted.network for fitted in everyone]
     losses = np.zeros(len(_SHARES))
     for fold, fitted, linear in zip(data.folds, by_fold, linears[1:], strict=True):
+        if not len(fold.held_out):
+            continue
         inputs = linear.inputs(table[fold.held_out])
         ours = KerasEnsemble.of(fitted.network).outputs_for(inputs)
         theirs = KerasEnsemble.of(linear).outputs_for(inputs)
