@@ -10,7 +10,7 @@ import pytest
 from support import EXAMPLES, roasts
 
 from denserve_serving.http.schemas import PredictReply, PredictRequest
-from denserve_serving.protocols.native import FIELDS
+from denserve_serving.protocols.envelope import FIELDS
 
 
 def test_positional_and_named_rows_get_the_contracts_reply(server):

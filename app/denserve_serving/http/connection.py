@@ -22,8 +22,8 @@ _PROBE_SECONDS = 0.02
 _HEADER_PUNCTUATION = len(b": \r\n")
 # httptools cannot stop between requests, so beyond a declared body it is fed this much at a time.
 _SLICE_BYTES = 4096
-# A head may have begun in the slice that ended the request before it, and that part of it is not in `loose_bytes`.
-UNCHECKED_HEADER_BYTES = MAX_HEADER_BYTES - _SLICE_BYTES
+# A head may have begun in the slice that ended the request before it, and that part of it is not in `_loose_bytes`.
+_UNCHECKED_HEADER_BYTES = MAX_HEADER_BYTES - _SLICE_BYTES
 
 
 class _Flow(FlowControl):
@@ -54,9 +54,9 @@ class Connection(HttpToolsProtocol):
         self.begun = 0  # Requests whose first byte has come.
         self.owed = 0  # Requests whose last byte has come, less the replies.
         self.receiving = False
-        self.body_bytes = 0
+        self._body_bytes = 0
         # Read since the last piece of a body or end of a request: headers, trailers and chunk extensions.
-        self.loose_bytes = 0
+        self._loose_bytes = 0
         self.unparsed = b""
         self.last_words: bytes | None = None  # Once set, no request follows: it is sent after the replies owed.
         self._shed_at = -math.inf
@@ -94,24 +94,24 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self.begun += 1
         self.receiving = True
-        self.body_bytes = 0
+        self._body_bytes = 0
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        if self.loose_bytes > UNCHECKED_HEADER_BYTES and self._headers_too_large():
+        if self._loose_bytes > _UNCHECKED_HEADER_BYTES and self._headers_too_large():
             self._refuse_headers()
             raise ValueError  # Stops the parser.
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        self.loose_bytes = 0
-        self.body_bytes += len(body)
+        self._loose_bytes = 0
+        self._body_bytes += len(body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
         self.owed += 1
         self.receiving = False
-        self.loose_bytes = 0
+        self._loose_bytes = 0
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
@@ -142,9 +142,9 @@ class Connection(HttpToolsProtocol):
     def _parse(self, data: bytes | memoryview) -> None:
         if self.last_words is not None:
             return
-        self.loose_bytes += len(data)
+        self._loose_bytes += len(data)
         super().data_received(data)  # type: ignore[arg-type]
-        if self.loose_bytes > MAX_HEADER_BYTES:
+        if self._loose_bytes > MAX_HEADER_BYTES:
             self._refuse_headers()
 
     def _parse_slices(self) -> None:
@@ -154,7 +154,7 @@ class Connection(HttpToolsProtocol):
         while rest and not self.pipeline and self.begun - begun < 2 and not self.transport.is_closing():
             size = _SLICE_BYTES
             if self.receiving:
-                size = max(size, int(dict(self.headers).get(b"content-length", 0)) - self.body_bytes)
+                size = max(size, int(dict(self.headers).get(b"content-length", 0)) - self._body_bytes)
             self._parse(rest[:size])
             rest = rest[size:]
         self.unparsed = bytes(rest)
@@ -185,10 +185,10 @@ class Connection(HttpToolsProtocol):
             self.loop.call_later(_PROBE_SECONDS, self._probe)
 
     def _headers_too_large(self) -> bool:
-        self.loose_bytes = len(self.url) + sum(
+        self._loose_bytes = len(self.url) + sum(
             len(name) + len(value) + _HEADER_PUNCTUATION for name, value in self.headers
         )
-        return self.loose_bytes > MAX_HEADER_BYTES
+        return self._loose_bytes > MAX_HEADER_BYTES
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle

@@ -39,6 +39,7 @@ class RequestContext:
         "_services",
         "abandoned",
         "codec",
+        "declared_bytes",
         "encoding",
         "headers",
         "held_bytes",
@@ -52,6 +53,7 @@ class RequestContext:
     ) -> None:
         self.route = route
         self.headers = headers
+        self.declared_bytes = int(headers.get(b"content-length", 0))
         self.encoding = headers.get(b"content-encoding")
         identity = request_id(headers) if b"x-request-id" in headers else None
         self.origin = Origin(route.protocol, route.path, identity, b"x-made-up" in headers)

@@ -1,22 +1,26 @@
-"""The fast path: hands a plain prediction request from httptools straight to the gateway, and replies in one write.
+"""The fast path: hands a plain prediction request straight to the gateway, and replies in one write.
 
-An ASGI app that does nothing costs more than a prediction. Plain means an HTTP/1.1 POST with a length, on a connection
-with nothing else under way, whose headers the gateway accepts. Anything else is left to uvicorn.
+An ASGI app that does nothing costs more than a prediction. Plain means an HTTP/1.1 POST with a length, whose head comes
+in one read and is accepted by the gateway, on a connection with nothing else under way. uvicorn gets all other bytes.
 """
 
 import asyncio
 import math
 from functools import lru_cache
+from types import SimpleNamespace
 
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from denserve_serving.budget import SMALL_BYTES
-from denserve_serving.http.connection import UNCHECKED_HEADER_BYTES, Connection
+from denserve_serving.http.connection import Connection
 from denserve_serving.http.context import RequestContext
 from denserve_serving.protocols.codecs import Route, find_route
-from denserve_serving.protocols.replies import Headers, Reply
+from denserve_serving.protocols.replies import Reply
 
 _NOT_PLAIN = frozenset({b"transfer-encoding", b"expect", b"upgrade"})
+_MAX_HEAD_BYTES = 8192
+_HEAD_END = b"\r\n\r\n"
 
 
 class _Cycle:
@@ -31,21 +35,38 @@ class _Cycle:
         self.keep_alive = True
 
 
+class _FastPath:
+    """What a connection keeps for the fast path."""
+
+    __slots__ = ("body_left", "cycle", "headers", "parser", "reading", "unanswered", "unread")
+
+    def __init__(self) -> None:
+        self.cycle = _Cycle()
+        self.headers: dict[bytes, bytes] = {}
+        self.body_left = 0
+        self.reading: RequestContext | None = None  # Until it is handed to the gateway.
+        self.unanswered: RequestContext | None = None
+        self.unread: RequestContext | None = None  # Its reply is in the transport's buffer.
+        self.restart_parser()
+
+    def restart_parser(self) -> None:
+        """Make a parser that checks heads and collects their headers, and runs no Python to do so."""
+        self.parser = HttpRequestParser(SimpleNamespace(on_header=self.headers.__setitem__))
+
+
 class FastPathConnection(Connection):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._own_cycle = _Cycle()
-        self._on_fast_path = False  # Whether the request being read has taken it.
-        self._reading: RequestContext | None = None  # Until it is handed to the gateway.
-        self._unanswered: RequestContext | None = None
-        self._unread: RequestContext | None = None  # Its reply is in the transport's buffer.
+        self._fast = _FastPath()
         super().connection_made(transport)
         self._address = self.server[0] if self.server else ""
         self._gateway = self.worker_app.gateway
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._unanswered is not None:
-            self._unanswered.abandon()
-            self._hand_over()
+        fast = self._fast
+        if fast.unanswered is not None:
+            fast.unanswered.abandon()
+        if fast.reading is not None:
+            self._gateway.handle_request(fast.reading)
         self._release_unread()
         super().connection_lost(exc)
 
@@ -53,105 +74,89 @@ class FastPathConnection(Connection):
         self._release_unread()
         super().resume_writing()
 
-    def on_message_begin(self) -> None:
-        # uvicorn's own version also builds an ASGI scope, which `on_headers_complete` asks for only if it is needed.
-        self.begun += 1
-        self.receiving = True
-        self.body_bytes = 0
-        self.url = b""
-        self.headers = []
-        self.expect_100_continue = False
-
-    def on_headers_complete(self) -> None:
-        parser = self.parser
-        headers = dict(self.headers)
-        route = _route_of(self.url)
-        if (
-            route is not None
-            and parser.get_method() == b"POST"
-            and parser.get_http_version() == "1.1"
-            and _NOT_PLAIN.isdisjoint(headers)
-            and (self.cycle is None or self.cycle.response_complete)
-            and self.loose_bytes <= UNCHECKED_HEADER_BYTES
-            and not self.flow.write_paused
-            and self.deadline == math.inf
-        ):
-            request = self._gateway.build_request(route, headers, self._address, self._send)
-            if request.refusal is None:
-                cycle = self._own_cycle
-                cycle.response_complete = False
-                cycle.keep_alive = parser.should_keep_alive()
-                self.cycle = cycle  # type: ignore[assignment]
-                self._on_fast_path = True
-                self._reading = self._unanswered = request
-                return
-        parsed = self.url, self.headers, self.expect_100_continue
-        HttpToolsProtocol.on_message_begin(self)
-        self.url, self.headers, self.expect_100_continue = parsed
-        self.scope["headers"] = self.headers
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        if not self._on_fast_path:
-            super().on_body(body)
+    def data_received(self, data: bytes) -> None:
+        fast = self._fast
+        start = 0
+        if not fast.body_left and not (start := self._begin(data)):
+            if fast.cycle.keep_alive:  # Nothing that follows a last request is read.
+                super().data_received(data)
             return
-        self.loose_bytes = 0
-        self.body_bytes += len(body)
-        request = self._reading
+        end = start + fast.body_left
+        body = data[start:end]
+        fast.body_left -= len(body)
+        fast.parser.feed_data(body)  # So that it is ready for the next head.
+        if not fast.body_left:
+            self.receiving = False
+            self.owed += 1
+        request = fast.reading
         if request is not None:
             request.add_body(body)
-            if request.refusal is not None:
-                self._hand_over()
+            if not fast.body_left or request.refusal is not None:
+                fast.reading = None
+                self._gateway.handle_request(request)
+        if end < len(data) and fast.cycle.keep_alive:
+            super().data_received(data[end:])
 
-    def on_message_complete(self) -> None:
-        if not self._on_fast_path:
-            super().on_message_complete()
-            return
-        self._on_fast_path = False
-        self.owed += 1
-        self.receiving = False
-        self.loose_bytes = 0
-        self._hand_over()
-
-    def _hand_over(self) -> None:
-        """Give the gateway the request that is being read, unless it has it already."""
-        request = self._reading
-        if request is not None:
-            self._reading = None
-            self._gateway.handle_request(request)
+    def _begin(self, data: bytes) -> int:
+        """Make a plain request the one under way, and return its head's length; or return 0, to leave it to uvicorn."""
+        if self.owed or self.receiving or self.unparsed or self.flow.write_paused or self.deadline != math.inf:
+            return 0
+        route = _route_of(data[: data.find(b"\r", 0, _MAX_HEAD_BYTES) + 1])
+        size = data.find(_HEAD_END, 0, _MAX_HEAD_BYTES) + len(_HEAD_END)
+        fast = self._fast
+        if route is None or size < len(_HEAD_END):
+            return 0
+        fast.headers.clear()
+        try:
+            fast.parser.feed_data(data[:size])
+        except (HttpParserError, HttpParserUpgrade):
+            fast.restart_parser()
+            return 0
+        headers = {}
+        for name, value in fast.headers.items():
+            headers[name.lower()] = value.rstrip(b" \t")
+        request = self._gateway.build_request(route, headers, self._address, self._send)
+        if request.refusal is not None or not request.declared_bytes or not _NOT_PLAIN.isdisjoint(headers):
+            fast.restart_parser()
+            return 0
+        fast.body_left = request.declared_bytes
+        fast.reading = fast.unanswered = request
+        fast.cycle.response_complete = False
+        fast.cycle.keep_alive = fast.parser.should_keep_alive()
+        self.cycle = fast.cycle  # type: ignore[assignment]
+        self.begun += 1
+        self.receiving = True
+        return size
 
     def _send(self, reply: Reply) -> None:
         transport = self.transport
-        request = self._unanswered
+        fast = self._fast
+        request = fast.unanswered
         if request is None:  # Sending has failed part-way. A second reply could pass for the next request's.
             transport.close()
             return
-        self._unanswered = None
-        cycle = self._own_cycle
-        cycle.response_complete = True
+        fast.unanswered = None
+        fast.cycle.response_complete = True
         if transport.is_closing():
             request.release()
             return
         body = reply.body
-        head = b"%b%bcontent-length: %d\r\n" % (
-            STATUS_LINE[reply.status],
-            _lines(self.server_state.default_headers + reply.headers),
-            len(body),
-        )
+        head = _start_of(reply.status, *self.server_state.default_headers, *reply.headers)
+        head += b"content-length: %d\r\n" % len(body)
         if reply.request_id:
             head += b"x-request-id: %b\r\n" % reply.request_id
-        if not cycle.keep_alive:
+        if not fast.cycle.keep_alive:
             head += b"connection: close\r\n"
         if len(body) <= SMALL_BYTES:
-            transport.write(b"%b\r\n%b" % (head, body))
+            transport.write(head + b"\r\n" + body)
         else:
             transport.write(head + b"\r\n")
             transport.write(body)
         if request.held_bytes:
-            self._unread = request
+            fast.unread = request
             if not self.flow.write_paused:
                 self._release_unread()
-        if not cycle.keep_alive:
+        if not fast.cycle.keep_alive:
             transport.close()
         elif self.pipeline or self.last_words is not None:
             self.on_response_complete()
@@ -161,21 +166,19 @@ class FastPathConnection(Connection):
                 self.was_shed()
 
     def _release_unread(self) -> None:
-        if self._unread is not None:
-            self._unread.release()
-            self._unread = None
+        if self._fast.unread is not None:
+            self._fast.unread.release()
+            self._fast.unread = None
 
 
 @lru_cache(maxsize=256)
-def _route_of(url: bytes) -> Route | None:
-    """Return a URL's route. One with a query or an escape has none, and so is left to uvicorn."""
-    if not url.isascii():
+def _route_of(request_line: bytes) -> Route | None:
+    """Return the route of a plain POST. A URL with a query or an escape has none."""
+    if not request_line.startswith(b"POST ") or not request_line.endswith(b" HTTP/1.1\r") or not request_line.isascii():
         return None
-    return find_route(url.decode())
+    return find_route(request_line.decode().removeprefix("POST ").removesuffix(" HTTP/1.1\r"))
 
 
-def _lines(headers: Headers) -> bytes:
-    lines = b""
-    for header in headers:
-        lines += b"%b: %b\r\n" % header
-    return lines
+@lru_cache(maxsize=16)
+def _start_of(status: int, *headers: tuple[bytes, bytes]) -> bytes:
+    return STATUS_LINE[status] + b"".join(b"%b: %b\r\n" % header for header in headers)

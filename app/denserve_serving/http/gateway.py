@@ -52,8 +52,6 @@ class Gateway:
         self._access = access
         self._predictor = predictor
         self._services = Services(budget, settings.max_body_bytes, self._publish_failure)
-        # A length with fewer digits than this is under every limit, and need not be parsed.
-        self._checked_digits = len(str(self._services.unchecked_bytes))
         self._backlog = Backlog(self._start)
         self._tasks: set[asyncio.Task[None]] = set()  # The loop keeps only weak references to them.
         # Modest bodies do not wait for large ones.
@@ -72,10 +70,9 @@ class Gateway:
             access.check(headers, local_address)
             if access.keys.all:
                 access.check_key(headers)
-            length = headers.get(b"content-length", b"")
-            if len(length) >= self._checked_digits:
-                self._services.check_body(int(length))
-                self._services.budget.check(int(length))
+            if request.declared_bytes > self._services.unchecked_bytes:
+                self._services.check_body(request.declared_bytes)
+                self._services.budget.check(request.declared_bytes)
         except DenserveError as error:
             request.refusal = error
         return request

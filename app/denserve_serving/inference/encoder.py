@@ -96,7 +96,7 @@ class Encoder:
 
     def matrix(self, parts: Sequence[Rows]) -> Array:
         """Join encoded rows into one matrix."""
-        if all(type(part) is list for part in parts):
+        if set(map(type, parts)) == {list}:
             return np.frombuffer(b"".join(chain.from_iterable(parts))).reshape(-1, self.width)
         arrays = [part if isinstance(part, np.ndarray) else self.matrix([part]) for part in parts]
         if len(arrays) == 1:

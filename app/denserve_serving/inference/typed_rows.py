@@ -38,6 +38,7 @@ class TypedRows:
     """Reads the "instances" of a JSON object. Any thread may use it."""
 
     def __init__(self, encoder: Encoder) -> None:
+        self._width = encoder.width
         self._pack = struct.Struct(f"{encoder.width}d").pack
         # Dates, and categories that have many values or may come as numbers. They are looked up after decoding.
         self.loose: list[tuple[int, Column, dict[Any, float]]] = []
@@ -65,13 +66,21 @@ class TypedRows:
         except ValueError:  # msgspec takes no name with a quote, a backslash or a control character.
             return None
 
-    def decode(self, text: bytes, named: bool, warnings: Warnings, first_row: int) -> PackedRows | None:
-        """Return the encoded rows, or None if any has an unusual spelling. Of a repeated key, the last counts."""
+    def decode(
+        self, text: bytes, named: bool, warnings: Warnings, first_row: int, cell_count: int | None = None
+    ) -> PackedRows | None:
+        """Return the encoded rows, or None if any has an unusual spelling, or if they lack so many cells in all.
+
+        Of a repeated key, the last counts.
+        """
         decoder = self._by_name if named else self._by_position
         try:
-            rows: Any = map(astuple, decoder.decode(text).instances)
+            structs = decoder.decode(text).instances
         except (ValueError, RecursionError):
             return None
+        if cell_count is not None and len(structs) * self._width != cell_count:
+            return None
+        rows: Any = map(astuple, structs)
         if self.loose:
             rows = self._read_loose(list(map(list, rows)), warnings, first_row)
         pack = self._pack

@@ -31,6 +31,11 @@ class _RawRows(msgspec.Struct):
 _raw_rows = msgspec.json.Decoder(_RawRows).decode
 
 
+def rows_as_text(body: bytes) -> Iterator[msgspec.Raw]:
+    """Yield each row's JSON on one line. In valid JSON, a line break is never inside a string."""
+    yield from _raw_rows(body.replace(b"\n", b" ").replace(b"\r", b" ")).instances
+
+
 class Instances:
     """Rows in the text of a JSON object, under "instances"."""
 
@@ -72,13 +77,12 @@ class Instances:
         """Return what `Query.sent_rows` does. Call it before the rows are encoded for any other model."""
         if self._was_plain and not self._keys and model.encoder.numeric:
             return None
-        return self._read_again(as_text=self._was_plain and bool(self._keys))
+        if self._was_plain and self._keys:
+            return rows_as_text(self._text)
+        return self._read_again()
 
-    def _read_again(self, as_text: bool) -> Iterator[Any]:
-        if as_text:  # In valid JSON, a line break is never inside a string.
-            yield from _raw_rows(self._text.replace(b"\n", b" ").replace(b"\r", b" ")).instances
-        else:
-            yield from self._values()
+    def _read_again(self) -> Iterator[Any]:
+        yield from self._values()
 
     def _values(self) -> list[Any]:
         rows: list[Any] = read_object(self._text, UNLIMITED)["instances"]

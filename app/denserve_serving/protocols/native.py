@@ -3,20 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from denserve_serving.errors import InputError, show, show_all
+from denserve_serving.errors import InputError, show
 from denserve_serving.inference.allowance import Allowance
 from denserve_serving.inference.encoder import Rows, Warnings
 from denserve_serving.inference.model import Model, Result
 from denserve_serving.inference.prediction_intervals import check_level, conformal_of, intervals_around
-from denserve_serving.protocols.instances import CutInstances, Instances, read_request
+from denserve_serving.protocols.envelope import read_envelope
 from denserve_serving.protocols.json_writer import Writer, dumps, dumps_in_pieces
 from denserve_serving.protocols.replies import JSON, Reply, RequestHeaders
 from denserve_serving.runtime.session import Array
 from denserve_serving.settings import Settings
 
-FIELDS = ("instances", "model", "version", "threshold", "interval")
 MAX_WARNINGS = 10
-_FIELDS = frozenset(FIELDS)
 
 
 class PredictCodec:
@@ -30,14 +28,11 @@ class PredictCodec:
     decoded_bytes = 0
 
     def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings, allowance: Allowance) -> None:
-        fields = read_request(body, allowance, settings.max_rows)
-        if not _FIELDS.issuperset(fields):
-            unknown = show_all(key for key in fields if key not in _FIELDS)
-            raise InputError(f"unknown field {unknown}; the fields are {show_all(FIELDS)}", "unknown_field")
-        self.model = model = fields.get("model")
-        self.version = version = fields.get("version")
-        self.threshold = threshold = fields.get("threshold")
-        self.interval = interval = fields.get("interval")
+        envelope, self._instances = read_envelope(body, allowance, settings.max_rows)
+        self.model = model = envelope.model
+        self.version = version = envelope.version
+        self.threshold = threshold = envelope.threshold
+        self.interval = interval = envelope.interval
         if model is not None and type(model) is not str:
             raise InputError(f'"model" must be a name, got {show(model)}', "invalid_field")
         if version is not None and type(version) is not int:
@@ -46,13 +41,6 @@ class PredictCodec:
             raise InputError(f'"threshold" must be a number from 0 to 1, got {show(threshold)}', "invalid_field")
         if interval is not None:
             check_level(interval, '"interval"')
-        instances = fields.get("instances")
-        if type(instances) is not Instances and type(instances) is not CutInstances:
-            got = show(instances) if "instances" in fields else "no such field"
-            raise InputError(f'"instances" must be a list of rows, got {got}', "invalid_field")
-        if not instances.count:
-            raise InputError('"instances" is empty: send at least one row', "no_rows")
-        self._instances: Instances | CutInstances = instances
         self.warnings: Warnings = {}
 
     def rows(self, model: Model, allowance: Allowance) -> Rows:

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from denserve_serving import errors
 
@@ -25,8 +26,7 @@ _STATUSES: list[tuple[type[Exception], int]] = [
 ]
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     status: int
     headers: Headers  # Replies share these lists, so replace one rather than change it.
     body: bytes

@@ -11,6 +11,8 @@ from operator import attrgetter
 from time import perf_counter
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from denserve_serving.budget import SMALL_BYTES, Budget
 from denserve_serving.inference.allowance import abandoned_error
 from denserve_serving.inference.encoder import Rows
@@ -76,48 +78,43 @@ class Predictor:
         self.reply_thread.shutdown(wait=False)
 
 
-class _Item:
+class _Item(Struct):
     """One request in a batcher's queue."""
 
-    __slots__ = ("_caller", "_is_large", "_model", "_predictor", "_query", "rows")
+    predictor: Predictor
+    model: Model
+    rows: Rows
+    query: Query
+    caller: Caller
+    is_large: bool
 
-    def __init__(
-        self, predictor: Predictor, model: Model, rows: Rows, query: Query, caller: Caller, is_large: bool
-    ) -> None:
-        self.rows = rows
-        self._predictor = predictor
-        self._model = model
-        self._query = query
-        self._caller = caller
-        self._is_large = is_large
-
-    abandoned = property(attrgetter("_caller.abandoned"))  # It is read for every request, and this makes no call.
+    abandoned = property(attrgetter("caller.abandoned"))  # It is read for every request, and this makes no call.
 
     def finish(self, result: Result, start: int, stop: int) -> None:
-        prediction = Prediction(self._model, result, start, stop, self._query, self._caller.origin)
-        if self._is_large:
-            writing = asyncio.get_running_loop().run_in_executor(self._predictor.reply_thread, self._write, prediction)
+        prediction = Prediction(self.model, result, start, stop, self.query, self.caller.origin)
+        if self.is_large:
+            writing = asyncio.get_running_loop().run_in_executor(self.predictor.reply_thread, self._write, prediction)
             writing.add_done_callback(partial(self._written, prediction))
         else:
             self._answer(prediction, self._write(prediction))
 
     def fail(self, error: Exception) -> None:
-        self._caller.fail(error)
+        self.caller.fail(error)
 
     def _write(self, prediction: Prediction) -> Any:
-        if self._caller.abandoned:
+        if self.caller.abandoned:
             raise abandoned_error()
         if prediction.result.suspect is not None:
-            self._model.check(prediction.result, prediction.start, prediction.stop, self._query.warnings)
-        return self._caller.write(prediction, self._is_large)
+            self.model.check(prediction.result, prediction.start, prediction.stop, self.query.warnings)
+        return self.caller.write(prediction, self.is_large)
 
     def _written(self, prediction: Prediction, writing: asyncio.Future[Any]) -> None:
         try:
             self._answer(prediction, writing.result())
         except Exception as error:
-            self._caller.fail(error)
+            self.caller.fail(error)
 
     def _answer(self, prediction: Prediction, reply: Any) -> None:
-        self._caller.answer(reply)
+        self.caller.answer(reply)
         prediction.seconds = perf_counter() - prediction.origin.received_at
-        self._predictor.observers.publish(prediction)
+        self.predictor.observers.publish(prediction)

@@ -1,8 +1,12 @@
-"""What the predictor takes, and the records that it gives to callers and observers."""
+"""What the predictor takes, and the records that it gives to callers and observers.
+
+They are msgspec's structs, which are made in a third of the time that a dataclass takes.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from denserve_serving.inference.allowance import Allowance
 from denserve_serving.inference.encoder import Rows, Warnings
@@ -27,8 +31,7 @@ class Query(Protocol):
         """
 
 
-@dataclass(slots=True)
-class Origin:
+class Origin(Struct):
     """How a request came. The predictor only passes it on to observers."""
 
     protocol: str
@@ -39,8 +42,7 @@ class Origin:
     received_at: float = 0.0  # `perf_counter` at the request's last byte.
 
 
-@dataclass(slots=True)
-class Prediction:
+class Prediction(Struct):
     """One request's checked answer: the rows from `start` to `stop` of a forward pass."""
 
     model: Model
@@ -52,8 +54,7 @@ class Prediction:
     seconds: float = 0.0  # From `origin.received_at` until the caller had the answer. Only observers see it set.
 
 
-@dataclass(slots=True)
-class PredictionGroup:
+class PredictionGroup(Struct):
     """Predictions for neighbouring rows of one pass, alike in protocol, threshold and being synthetic or not.
 
     A numpy call costs as much for one row as for 64, so observers take a group at a time.
@@ -69,8 +70,7 @@ class PredictionGroup:
     predictions: list[Prediction]
 
 
-@dataclass(frozen=True, slots=True)
-class FailedRequest:
+class FailedRequest(Struct, frozen=True):
     """A request that got an error, whether or not it reached the predictor."""
 
     origin: Origin
