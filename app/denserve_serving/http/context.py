@@ -130,9 +130,8 @@ class RequestContext:
 
     def fail(self, error: Exception) -> None:
         reply = error_reply(error, self.route.invalid_status)
-        error.__traceback__ = (
-            None  # Its frames hold the body and this request, in a cycle that is slow to be collected.
-        )
+        # Its frames hold the body and this request, in a cycle that is slow to be collected.
+        error.__traceback__ = None
         self._services.on_failure(self, reply)
         self.answer(reply)
 

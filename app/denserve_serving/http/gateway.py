@@ -19,7 +19,6 @@ from typing import NamedTuple
 from denserve_serving.budget import Budget
 from denserve_serving.errors import DenserveError, TooLargeError, UnavailableError
 from denserve_serving.http.access import AccessControl
-from denserve_serving.http.backlog import Backlog
 from denserve_serving.http.context import RequestContext, Services
 from denserve_serving.inference.allowance import ON_LOOP, Allowance, NeedsThread
 from denserve_serving.inference.encoder import Rows
@@ -28,6 +27,7 @@ from denserve_serving.protocols.compression import inflate
 from denserve_serving.protocols.json_body import LARGE_BYTES
 from denserve_serving.protocols.native import ExplainCodec
 from denserve_serving.protocols.replies import Reply, RequestHeaders
+from denserve_serving.scheduling.backlog import Backlog
 from denserve_serving.scheduling.batcher import Batcher
 from denserve_serving.scheduling.predictor import Predictor
 from denserve_serving.scheduling.records import FailedRequest
@@ -52,7 +52,7 @@ class Gateway:
         self._access = access
         self._predictor = predictor
         self._services = Services(budget, settings.max_body_bytes, self._publish_failure)
-        self._backlog = Backlog(self._start)
+        self._backlog = Backlog(self._start, asyncio.get_running_loop())
         self._tasks: set[asyncio.Task[None]] = set()  # The loop keeps only weak references to them.
         # Modest bodies do not wait for large ones.
         self._modest = _Lane(asyncio.Lock(), ThreadPoolExecutor(1, "denserve-modest"))

@@ -8,7 +8,10 @@ import asyncio
 import logging
 import math
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from operator import call
 from time import perf_counter, thread_time
 from typing import Protocol
 
@@ -16,6 +19,7 @@ from denserve_serving.errors import InputError, UnavailableError, show
 from denserve_serving.inference.allowance import abandoned_error
 from denserve_serving.inference.encoder import Rows
 from denserve_serving.inference.model import PASS_ROWS, Model, Result
+from denserve_serving.scheduling.backlog import Backlog
 
 logger = logging.getLogger("denserve")
 
@@ -65,6 +69,7 @@ class Batcher:
         self._active = False
         # Its thread starts with the first long pass, and ends when the batcher is dropped.
         self._thread = ThreadPoolExecutor(1, f"denserve-{model.name}")
+        self._deliveries: Backlog[Callable[[], None]] = Backlog(call, loop)  # Of the thread's passes.
         self._typical_row = model.encoder.encode([model.typical_row()], {})
         self.answer_bytes = self._measure_answer()  # For one row.
         self.row_bytes = self._typical_row.nbytes + self.answer_bytes
@@ -120,7 +125,8 @@ class Batcher:
         """Go from pass to pass without the loop, since a loop that is busy refusing callers turns slowly."""
         try:
             while self._is_long() and (items := self._take()):
-                self._loop.call_soon_threadsafe(self._deliver, items, self._run_pass(items))
+                delivery = partial(self._deliver, items, self._run_pass(items))
+                self._loop.call_soon_threadsafe(self._deliveries.add, delivery)
         finally:
             self._loop.call_soon_threadsafe(self._schedule_next)
 

@@ -17,13 +17,13 @@ Item = TypeVar("Item")
 class Backlog(Generic[Item]):
     """Calls `start` for each item, in the loop's next turn or a later one. `start` must not raise."""
 
-    def __init__(self, start: Callable[[Item], None]) -> None:
+    def __init__(self, start: Callable[[Item], None], loop: asyncio.AbstractEventLoop) -> None:
         self._start = start
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
         self._waiting: list[tuple[float, int, Item]] = []
         self._numbers = count()
 
-    def add(self, item: Item, size_bytes: int) -> None:
+    def add(self, item: Item, size_bytes: int = 0) -> None:
         if not self._waiting:
             self._loop.call_soon(self._work)
         due = perf_counter() + size_bytes * _SECONDS_PER_BYTE
