@@ -197,6 +197,33 @@ def test_workers_share_their_metrics_and_a_killed_one_is_replaced(shared_store, 
     assert not folder.exists()
 
 
+def test_workers_exit_when_their_parent_is_killed(shared_store, tmp_path):
+    with serving(shared_store, "--workers", 2, env={"TMPDIR": str(tmp_path)}) as server:
+        wait_for(lambda: metric(server, "workers") == 2)
+        children = psutil.Process(server.process.pid).children()
+        server.process.kill()
+        wait_for(lambda: not any(map(is_alive, children)))
+        with pytest.raises(ConnectionRefusedError):
+            server.connect()
+    assert not list(tmp_path.glob("denserve-*"))
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_rows_whose_answers_would_be_too_large_are_refused_with_the_most_that_fit(tmp_path):
+    write_bare(tmp_path, "classes", write_dense([(np.ones((1, 1000)), np.zeros(1000), "Softmax")]))
+    with serving(tmp_path) as server:
+        reply = server.post("/predict", json={"instances": [[1]] * 100_000})
+    assert reply.status_code == 413
+    assert reply.json()["code"] == "reply_too_large"
+    assert "at most 11,1" in reply.json()["error"]
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_turns_readiness_off_drains_and_exits_0(heavy_store, workers):
     with serving(heavy_store, "--drain-seconds", 2, "--workers", workers) as server, server.connect() as slow:

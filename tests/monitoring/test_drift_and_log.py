@@ -92,6 +92,20 @@ def test_the_log_has_a_line_a_row_and_retrain_reads_it(trained, tmp_path):
     assert result["features"] == ["age", "spend", "plan"]
 
 
+def test_rows_are_logged_alike_however_they_were_sent(trained, tmp_path):
+    rows = named(rows_like_training(40, seed=4))
+    bodies = [
+        json.dumps({"instances": part, "model": "m"}, indent=indent)
+        for part in (rows[:1], rows, [list(row.values()) for row in rows], [row | {"other": 1} for row in rows])
+        for indent in (None, 1)
+    ]
+    with serving(trained, "--prediction-log", tmp_path) as server:
+        replies = [server.post("/predict", content=body).json() for body in bodies]
+    lines = logged(tmp_path)
+    assert [line["features"] for line in lines] == rows[:1] * 2 + rows * 6
+    assert [line["probability"] for line in lines] == [p for reply in replies for p in reply["probabilities"]]
+
+
 def test_the_log_stays_under_its_cap_and_a_bad_disk_fails_no_request(shared_store, tmp_path):
     folder = tmp_path / "log"
     folder.write_text("a file, where the folder should be")

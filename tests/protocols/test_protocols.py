@@ -17,6 +17,7 @@ from support import run, serving, write_bare, write_csv, write_dense, write_grap
 
 from denserve_serving.errors import InputError
 from denserve_serving.inference.allowance import UNLIMITED
+from denserve_serving.inference.tensors import as_array
 from denserve_serving.protocols.open_inference import OpenInferenceCodec
 from denserve_serving.settings import Settings
 
@@ -146,6 +147,36 @@ def test_a_trained_model_takes_categories_in_tensorflow_servings_forms(server):
     assert server.get("/v1/models/sum/versions/2").json()["model_version_status"][0]["version"] == "2"
 
 
+@pytest.mark.parametrize("count", [1, 3, 40, 6000])
+@pytest.mark.parametrize("town", ["Oslo", " OSLO", "Bergen", None])
+def test_named_rows_and_one_input_a_feature_answer_as_predict_does(server, count, town):
+    rows = [{"size": index / count, "open": index % 2 == 0, "town": "Åre"} for index in range(count)]
+    rows[-1]["town"] = town
+    expected = pytest.approx(server.predict(rows, model="towns")["probabilities"], abs=1e-6)
+    assert np.ravel(server.post("/v1/models/towns:predict", json={"instances": rows}).json()["predictions"]) == expected
+    inputs = [
+        {"name": name, "shape": [count, 1], "datatype": datatype, "data": [row[name] for row in rows]}
+        for name, datatype in {"open": "BOOL", "size": "FP64", "town": "BYTES"}.items()
+    ]
+    assert server.post("/v2/models/towns/infer", json={"inputs": inputs}).json()["outputs"][0]["data"] == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ('{"town": "Oslo", "size": 1, "open": true, "other": 1}', "expected the inputs"),
+        ('{"town": "Oslo", "size": 1, "other": true}', "expected the inputs"),
+        ('{"town": "Oslo", "size": 1, "open": true, "size": 2}', "given twice"),
+        ('{"town": "Oslo", "size": [1, 2], "open": true}', "must have shape"),
+        ('{"town": "Oslo", "size": "big", "open": true}', '"size"'),
+    ],
+)
+def test_tensorflow_servings_named_rows_must_be_the_inputs(server, row, cause):
+    reply = server.post("/v1/models/towns:predict", content=f'{{"instances": [{row}]}}')
+    assert reply.status_code == 400
+    assert cause in reply.json()["error"]
+
+
 def one(**changes):
     return {"inputs": [{"name": "x", "shape": [1, 2], "datatype": "FP32", "data": [1, 2]} | changes]}
 
@@ -223,14 +254,9 @@ def test_data_is_taken_exactly_when_it_is_flat_or_nested_as_its_shape_says(data,
         agrees = np.shape(data) in ((rows, width), (rows * width,))
     except ValueError:
         agrees = False
+    body = json.dumps(one(shape=[rows, width], data=data)).encode() + padding
     try:
-        taken = (
-            OpenInferenceCodec(
-                json.dumps(one(shape=[rows, width], data=data)).encode() + padding, {}, SETTINGS, UNLIMITED
-            )
-            ._tensors["x"]
-            .tolist()
-        )
+        taken = as_array(OpenInferenceCodec(body, {}, SETTINGS, UNLIMITED)._tensors["x"]).tolist()
     except InputError:
         taken = None
     assert taken == (np.reshape(data, (rows, width)).tolist() if agrees else None)

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import socket
 import ssl
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from denserve_serving.store.layout import Store
 
 MAX_DEFAULT_WORKERS = 4
 _FINISH_SECONDS = 30
+_ACCEPTS_PER_TURN = 8
 _APP_FACTORY = "denserve_serving.http.worker:create_worker_app"
 _FAST_PATH = "denserve_serving.http.fast_path:FastPathConnection"
 _PLAIN_CONNECTION = "denserve_serving.http.connection:Connection"
@@ -89,8 +91,18 @@ class _Supervisor(Multiprocess):
         super().keep_subprocess_alive()
 
 
+def _listeners(config: uvicorn.Config) -> list[socket.socket]:
+    """Bind the port, and return several handles to it.
+
+    In a turn of the loop, libuv accepts one connection from each handle. With one handle, callers that connect for each
+    request would never share a pass.
+    """
+    listener = config.bind_socket()
+    return [listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))]
+
+
 def _supervise(config: uvicorn.Config) -> None:
-    supervisor = _Supervisor(config, [config.bind_socket()])
+    supervisor = _Supervisor(config, _listeners(config))
     supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         raise DenserveError("a worker could not start: the log has the cause")
@@ -98,7 +110,7 @@ def _supervise(config: uvicorn.Config) -> None:
 
 def _run_alone(config: uvicorn.Config) -> None:
     with suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run()
+        uvicorn.Server(config).run(_listeners(config))
 
 
 def _cuda_works(requested: Requested) -> bool:

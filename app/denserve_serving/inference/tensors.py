@@ -1,9 +1,10 @@
 """A model as named tensors, which is how the protocols of other servers see it."""
 
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.allowance import Allowance
@@ -15,7 +16,19 @@ from denserve_serving.store.manifest import Manifest
 _COLUMN_TYPES = {"number": np.float64, "boolean": np.bool_}
 _MAX_DIMENSIONS = 16
 _PIECE_CELLS = 20_000
+_SHORT_ROWS = 32
 _CELL_BYTES = 8  # The text that a cell counts as.
+
+
+class Cells(Struct):
+    """A tensor as JSON gave it. An array for each of many short inputs would cost more than their prediction."""
+
+    shape: tuple[int, ...]
+    flat: list[Any]
+    kinds: set[type]
+
+
+Sent: TypeAlias = Array | Cells
 
 
 class Signature:
@@ -33,10 +46,33 @@ class Signature:
         self._forms: dict[frozenset[str], list[Tensor]] = {}
         for form in (own, columns):
             self._forms.setdefault(frozenset(tensor.name for tensor in form), form)
+        # False only where the graph's own inputs have the features' names, and so may have other shapes or an order.
+        self.takes_features = self._forms[frozenset(encoder.names)] is columns
         self.sole_input = own[0].name if len(own) == 1 else None
 
-    def rows(self, tensors: dict[str, Array], warnings: Warnings, allowance: Allowance) -> Array:
-        """Encode a request's tensors. Numeric arrays must be finite, and object arrays may hold any cells."""
+    def rows(self, tensors: dict[str, Sent], warnings: Warnings, allowance: Allowance) -> Array:
+        """Encode a request's tensors. Numeric arrays must be finite, and all else may hold any cells."""
+        columns = self._short_columns(tensors)
+        if columns is None:
+            return self._from_arrays({name: as_array(sent) for name, sent in tensors.items()}, warnings, allowance)
+        allowance.check(len(columns) * len(columns[0]) * _CELL_BYTES)
+        return self._encoder.encode(list(map(list, zip(*columns, strict=True))), warnings)
+
+    def _short_columns(self, tensors: dict[str, Sent]) -> list[list[Any]] | None:
+        """Return each feature's cells, if a few rows came as JSON with one input for each feature."""
+        if not self.takes_features or len(tensors) != self._encoder.width:
+            return None
+        columns = []
+        for name in self._encoder.names:
+            sent = tensors.get(name)
+            if type(sent) is not Cells or not 0 < len(sent.flat) <= _SHORT_ROWS:
+                return None
+            if not sent.shape or sent.shape[1:] not in ((), (1,)):
+                return None
+            columns.append(sent.flat)
+        return columns if len(set(map(len, columns))) == 1 else None
+
+    def _from_arrays(self, tensors: dict[str, Array], warnings: Warnings, allowance: Allowance) -> Array:
         encoder = self._encoder
         array = tensors.get(self.sole_input or "")
         if (
@@ -90,23 +126,33 @@ def _block(tensor: Tensor, array: Array) -> Array:
     return array.reshape(len(array), width)
 
 
-def from_nested(name: str, value: Any) -> Array:
-    """Make an array of nested JSON lists: of numbers where that loses nothing, and otherwise of objects."""
-    if isinstance(value, np.ndarray):
+def from_nested(name: str, value: Any) -> Sent:
+    """Flatten nested JSON lists, or refuse them. An array stays as it is."""
+    if type(value) is np.ndarray:
         return value
-    shape: list[int] = []
+    shape: tuple[int, ...] = ()
     level = [value]
+    if type(value) is list:
+        shape = (len(value),)
+        level = value
     while level and type(level[0]) is list and len(shape) < _MAX_DIMENSIONS:
-        shape.append(len(level[0]))
+        shape += (len(level[0]),)
         if any(type(item) is not list or len(item) != shape[-1] for item in level):
             raise InputError(f"input {show(name)} is ragged: its lists differ in length or depth", "wrong_width")
         level = [cell for item in level for cell in item]
     kinds = set(map(type, level))
-    if not kinds.isdisjoint((list, dict)):
+    if list in kinds or dict in kinds:
         raise InputError(f"input {show(name)} is ragged, or holds an object where a value belongs", "invalid_value")
     if type(REPEATED) in kinds:
         raise InputError(f"input {show(name)} is given twice", "duplicate_feature")
     if NotFinite in kinds:
         raise InputError(f"input {show(name)} holds NaN, an infinity or a number that overflows", "not_finite")
-    exact = kinds <= {float, int} and (int not in kinds or max(map(abs, level)) <= 2**53)
-    return np.array(level, np.float64 if exact else object).reshape(shape)
+    return Cells(shape, level, kinds)
+
+
+def as_array(sent: Sent) -> Array:
+    """Make an array: of numbers where that loses nothing, and otherwise of objects."""
+    if not isinstance(sent, Cells):
+        return sent
+    exact = sent.kinds <= {float, int} and (int not in sent.kinds or max(map(abs, sent.flat)) <= 2**53)
+    return np.array(sent.flat, np.float64 if exact else object).reshape(sent.shape)

@@ -9,7 +9,7 @@ import orjson
 import simdjson
 
 from denserve_serving.inference.allowance import UNLIMITED, Allowance, NeedsThread
-from denserve_serving.inference.encoder import Rows, Warnings
+from denserve_serving.inference.encoder import PackedRows, Rows, Warnings
 from denserve_serving.inference.model import Model
 from denserve_serving.protocols import large_json
 from denserve_serving.protocols.json_body import Bulk, Fields, check_rows, count_keys, read_object
@@ -57,21 +57,20 @@ class Instances:
         if self._matrix is not None and encoder.numeric and self._matrix.shape[1] == encoder.width:
             self._was_plain = True
             return self._matrix
-        typed = model.typed_rows
-        keys = self._keys
-        if typed is not None and keys is not None:
-            if allowance.on_loop and (
-                len(self._text) > _TYPED_LOOP_BYTES or self.count * len(typed.loose) > _LOOSE_LOOP_CELLS
-            ):
-                raise NeedsThread
-            is_plain = keys in (0, self.count * encoder.width)
-            if is_plain or not self._may_repeat_a_key(allowance):
-                rows = typed.decode(self._text, keys > 0, warnings, first_row)
-                if rows is not None:
-                    self._was_plain = is_plain
-                    return rows
+        is_plain = self._keys in (0, self.count * encoder.width)
+        if is_plain or (self._keys and model.typed_rows and not self._may_repeat_a_key(allowance)):
+            rows = self._decode_typed(model, warnings, allowance, first_row)
+            if rows is not None:
+                self._was_plain = is_plain
+                return rows
         allowance.check(len(self._text))
         return encoder.encode(self._values(), warnings, first_row)
+
+    def encode_if_plain(self, model: Model, warnings: Warnings, allowance: Allowance) -> PackedRows | None:
+        """Encode rows that name the features and nothing else, in their usual spellings, or return None."""
+        if self._keys != self.count * model.encoder.width:
+            return None
+        return self._decode_typed(model, warnings, allowance, 1)
 
     def sent_rows(self, model: Model) -> Iterator[Any] | None:
         """Return what `Query.sent_rows` does. Call it before the rows are encoded for any other model."""
@@ -80,6 +79,17 @@ class Instances:
         if self._was_plain and self._keys:
             return rows_as_text(self._text)
         return self._read_again()
+
+    def _decode_typed(
+        self, model: Model, warnings: Warnings, allowance: Allowance, first_row: int
+    ) -> PackedRows | None:
+        typed = model.typed_rows
+        if typed is None:
+            return None
+        is_long = len(self._text) > _TYPED_LOOP_BYTES or self.count * len(typed.loose) > _LOOSE_LOOP_CELLS
+        if is_long and allowance.on_loop:
+            raise NeedsThread
+        return typed.decode(self._text, bool(self._keys), warnings, first_row)
 
     def _read_again(self) -> Iterator[Any]:
         yield from self._values()
@@ -153,15 +163,19 @@ def _read_in_pieces(body: bytes, allowance: Allowance, max_rows: int) -> Fields 
     return fields
 
 
+def named_rows(rows: Any, body: bytes, allowance: Allowance) -> Instances | None:
+    """Count the keys in simdjson's view of a body's rows, or return None unless the first row is an object."""
+    if not len(rows) or type(rows[0]) is not simdjson.Object:
+        return None
+    if allowance.on_loop and len(body) > _TYPED_LOOP_BYTES:
+        raise NeedsThread
+    return Instances(body, len(rows), count_keys(rows))
+
+
 def _look_over(rows: Any, body: bytes, _document: Any, allowance: Allowance) -> Instances:
     if len(body) >= _MATRIX_BYTES and (matrix := matrix_of(rows, body)) is not None:
         return Instances(body, len(matrix), 0, matrix)
-    count = len(rows)
-    if not count or type(rows[0]) is not simdjson.Object:
-        return Instances(body, count, 0)
-    if allowance.on_loop and len(body) > _TYPED_LOOP_BYTES:
-        raise NeedsThread
-    return Instances(body, count, count_keys(rows))
+    return named_rows(rows, body, allowance) or Instances(body, len(rows), 0)
 
 
 _BULK = Bulk(("instances",), _look_over)

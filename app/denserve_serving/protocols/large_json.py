@@ -14,7 +14,7 @@ import simdjson
 
 from denserve_serving.errors import InputError, TooLargeError, UnreadableError
 from denserve_serving.inference.allowance import Allowance
-from denserve_serving.inference.tensors import from_nested
+from denserve_serving.inference.tensors import as_array, from_nested
 from denserve_serving.protocols.json_body import NO_BULK, Bulk, Fields, check_rows, copy_out, read_object
 from denserve_serving.protocols.json_numbers import count_lists, matrix_of, numbers_in
 from denserve_serving.runtime.session import Array
@@ -160,7 +160,7 @@ def _joined(pieces: list[Any], rest: list[Any]) -> Any:
     if not any(type(piece) is np.ndarray for piece in pieces):
         return [item for piece in (*pieces, rest) for item in piece]
     try:
-        parts = [*pieces, from_nested("", rest)]
+        parts = [*pieces, as_array(from_nested("", rest))]
     except InputError:
         raise _NotAllNumbers from None
     if any(type(part) is list or part.dtype != np.float64 for part in parts) or len({p.shape[1:] for p in parts}) > 1:

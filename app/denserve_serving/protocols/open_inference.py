@@ -1,16 +1,19 @@
 """The codec of the Open Inference Protocol, as Triton, KServe and MLServer speak it."""
 
 import math
-from typing import Any, NamedTuple
+from types import NoneType
+from typing import Any
 
 import numpy as np
 import simdjson
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from denserve_serving.errors import InputError, TooLargeError, UnreadableError, show, show_all
 from denserve_serving.inference.allowance import Allowance
 from denserve_serving.inference.encoder import Warnings
 from denserve_serving.inference.model import Model, Result
-from denserve_serving.inference.tensors import from_nested
+from denserve_serving.inference.tensors import Cells, Sent, from_nested
 from denserve_serving.protocols import binary_tensors
 from denserve_serving.protocols.binary_tensors import DATATYPES, NAMES
 from denserve_serving.protocols.json_body import OBJECT_BYTES, Bulk, Fields, check_rows, copy_out
@@ -30,10 +33,17 @@ _MAX_INPUTS = 10_000
 _MAX_DIMENSIONS = 16
 _MAX_LENGTH_DIGITS = 18
 _MIN_TEXT_BYTES = 4  # An element of a BYTES tensor has a length, even if it is empty.
-_CELLS = {"f": (int, float), "i": (int, float), "u": (int, float), "b": (bool,), "O": (str,)}
+# Null is a missing value, except among integers.
+_CELL_TYPES: dict[str, set[type]] = {
+    "f": {int, float, NoneType},
+    "i": {int, float},
+    "u": {int, float},
+    "b": {bool, NoneType},
+    "O": {str, NoneType},
+}
 
 
-class Input(NamedTuple):
+class Input(Struct):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -65,8 +75,8 @@ class OpenInferenceCodec:
             raise InputError(f'"id" must be printable text, got {show(self._id)}', "invalid_field")
         self._outputs = fields.get("outputs")
         self._binary = _parameters(fields).get("binary_data_output") is True
-        self._tensors: dict[str, Array] = {}
-        for name, dtype, shape, size, data in inputs:
+        self._tensors: dict[str, Sent] = {}
+        for name, dtype, shape, size, data in map(astuple, inputs):
             if dtype.kind == "O":
                 allowance.check(len(body))
                 self.decoded_bytes = OBJECT_BYTES * len(body)
@@ -197,37 +207,35 @@ def _declared(item: Any, max_rows: int, max_bytes: int) -> Input:
     if math.prod(shape) * element_bytes > max_bytes:
         raise TooLargeError(f"input {show(name)}: its shape is over the limit of {max_bytes:,} bytes", "body_too_large")
     check_rows(shape[0], max_rows)
-    size = _parameters(item).get("binary_data_size")
+    size = _parameters(item).get("binary_data_size") if "parameters" in item else None
     if size is not None and (type(size) is not int or size < 0 or "data" in item):
         raise InputError(f"input {show(name)}: binary_data_size must be a size in bytes, and comes without data")
     return Input(name, dtype, tuple(shape), size, item.get("data"))
 
 
-def _from_json(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: Any) -> Array:
+def _from_json(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: Any) -> Sent:
     if type(data) is not np.ndarray and type(data) is not list:
         raise InputError(f'input {show(name)}: "data" must be a list, got {show(data)}')
-    array = from_nested(name, data)
-    if array.shape != shape and array.shape != (math.prod(shape),):
+    sent = from_nested(name, data)
+    if sent.shape != shape and sent.shape != (math.prod(shape),):
         raise InputError(
-            f"input {show(name)}: shape {list(shape)} does not agree with data of shape {list(array.shape)}"
+            f"input {show(name)}: shape {list(shape)} does not agree with data of shape {list(sent.shape)}"
         )
-    if dtype.kind != "f" or array.dtype != np.float64:
-        array = _checked_cells(name, dtype, array)
-    return array.reshape(shape)
+    if not isinstance(sent, Cells):
+        return sent.reshape(shape)
+    types = _CELL_TYPES[dtype.kind]
+    if not sent.kinds <= types:
+        raise _wrong_type(name, dtype, next(cell for cell in sent.flat if type(cell) not in types))
+    if dtype.kind in "iu":
+        return _integers(name, dtype, sent.flat).reshape(shape)
+    sent.shape = shape
+    return sent
 
 
-def _checked_cells(name: str, dtype: np.dtype[Any], array: Array) -> Array:
-    """Refuse a cell that is not of the declared type. Null is a missing value, except among integers."""
-    cells = array.ravel().tolist()
-    types = _CELLS[dtype.kind]
-    if dtype.kind not in "iu":
-        for cell in cells:
-            if cell is not None and type(cell) not in types:
-                raise _wrong_type(name, dtype, cell)
-        return array
+def _integers(name: str, dtype: np.dtype[Any], cells: list[Any]) -> Array:
     limits = np.iinfo(dtype)
     for cell in cells:
-        if type(cell) not in types or cell % 1 != 0 or not limits.min <= cell <= limits.max:
+        if cell % 1 != 0 or not limits.min <= cell <= limits.max:
             raise _wrong_type(name, dtype, cell)
     return np.array([int(cell) for cell in cells], dtype)
 

@@ -6,29 +6,33 @@ import numpy as np
 
 from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.allowance import Allowance
-from denserve_serving.inference.encoder import Warnings
+from denserve_serving.inference.encoder import Rows, Warnings
 from denserve_serving.inference.model import Model, Result
 from denserve_serving.inference.tensors import from_nested
+from denserve_serving.protocols.instances import Instances, named_rows
 from denserve_serving.protocols.json_body import OBJECT_BYTES, Bulk, check_rows, copy_out
 from denserve_serving.protocols.json_numbers import matrix_of
 from denserve_serving.protocols.json_writer import Writer, dumps
 from denserve_serving.protocols.large_json import read_fields
 from denserve_serving.protocols.replies import JSON, Reply, RequestHeaders
-from denserve_serving.runtime.session import Array, Tensor
+from denserve_serving.runtime.session import Tensor
 from denserve_serving.settings import Settings
 
 SIGNATURE = "serving_default"
 _REPLY_KEYS = {"instances": "predictions", "inputs": "outputs"}
+_UNREAD = (np.ndarray, Instances)  # Rows that are not yet Python values.
 
 
-def _matrix_or_values(rows: Any, body: bytes, _document: Any, allowance: Allowance) -> Any:
+def _read_rows(rows: Any, body: bytes, _document: Any, allowance: Allowance) -> Any:
+    if named := named_rows(rows, body, allowance):
+        return named
     matrix = matrix_of(rows, body)
     if matrix is None:
         return copy_out(rows, body, allowance)
     return matrix
 
 
-_BULK = Bulk(_REPLY_KEYS, _matrix_or_values)
+_BULK = Bulk(_REPLY_KEYS, _read_rows)
 
 
 class TfServingCodec:
@@ -55,16 +59,21 @@ class TfServingCodec:
 
     @property
     def decoded_bytes(self) -> int:
-        return 0 if type(self._value) is np.ndarray else OBJECT_BYTES * len(self._body)
+        return 0 if type(self._value) in _UNREAD else OBJECT_BYTES * len(self._body)
 
-    def rows(self, model: Model, allowance: Allowance) -> Array:
+    def rows(self, model: Model, allowance: Allowance) -> Rows:
         value = self._value
         signature = model.signature
         if type(value) is np.ndarray:
             if model.encoder.numeric and value.shape[1:] == (model.encoder.width,) and len(value) <= self._max_rows:
                 return value
+        elif type(value) is Instances and signature.takes_features:
+            rows = value.encode_if_plain(model, self.warnings, allowance)
+            if rows is not None:
+                return rows
+        if type(value) in _UNREAD:  # A matrix is read again too, since float64 rounds long integers.
             allowance.check(len(self._body))
-            value = read_fields(self._body, allowance, None, self._max_rows)[self._key]  # float64 rounds long integers.
+            value = read_fields(self._body, allowance, None, self._max_rows)[self._key]
         if self._key == "instances":
             value = _by_column(value)
         if type(value) is not dict:
@@ -74,7 +83,7 @@ class TfServingCodec:
                 )
             value = {signature.sole_input: value}
         tensors = {name: from_nested(name, nested) for name, nested in value.items()}
-        check_rows(max((len(tensor) for tensor in tensors.values() if tensor.ndim), default=0), self._max_rows)
+        check_rows(max((tensor.shape[0] for tensor in tensors.values() if tensor.shape), default=0), self._max_rows)
         return signature.rows(tensors, self.warnings, allowance)
 
     def sent_rows(self, model: Model) -> None:
