@@ -290,7 +290,7 @@ def crowds(worker):
     return found
 
 
-known_miss = pytest.mark.xfail(strict=False, raises=AssertionError, reason="MISSED: 64% of the best rate, for 80%")
+known_miss = pytest.mark.xfail(strict=False, raises=AssertionError, reason="MISSED: 71% of the best rate, for 80%")
 
 
 class TestCrowd:
