@@ -49,7 +49,9 @@ RUN --mount=type=secret,id=pip.conf,target=/etc/pip.conf --mount=type=secret,id=
     && if [ -d "$packages/denserve_examples" ]; then cp -r "$packages/denserve_examples/." /project/models; fi
 
 FROM ${BASE} AS runtime
-RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp denserve
+# A new volume at /logs takes that folder's owner and mode.
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp denserve \
+    && install --directory --owner 10001 --group 10001 --mode 2770 /logs
 # HOME is /tmp so that it is writable under any --user.
 ENV PATH=/opt/venv/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1 ORT_DISABLE_TELEMETRY=1 \
     DENSERVE_MODELS=/models DENSERVE_DEVICE=cpu

@@ -14,7 +14,12 @@ services:
       # With no value, these are passed on only when set. An empty list of keys is an error.
       DENSERVE_WORKERS:
       DENSERVE_API_KEYS:
+      DENSERVE_PREDICTION_LOG:  # /logs turns the log on.
+      DENSERVE_PREDICTION_LOG_BYTES:
+      DENSERVE_ACCEPT_OUTCOMES:
+      DENSERVE_OUTCOME_KEYS:
     volumes:
+      - logs:/logs
       - type: bind
         source: ./models
         target: /models
@@ -39,7 +44,9 @@ services:
     init: true  # As process 1, Python would ignore SIGTERM.
     environment:
       DENSERVE_API_KEYS:  # For --confirm.
+    group_add: ["10001"]  # The service's group, which may read and write the log.
     volumes:
+      - logs:/logs
       # Left to Docker, a missing folder would be made for root.
       - type: bind
         source: ./data
@@ -108,4 +115,5 @@ services:
     restart: unless-stopped
 
 volumes:
+  logs:
   prometheus:

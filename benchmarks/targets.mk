@@ -46,7 +46,10 @@ bench-gpu-serving: $(VENV)/.dev
 	$(INSTALL) '.[gpu]'
 	$(BIN)/python -m benchmarks.gpu_serving $(ARGS)
 
-.PHONY: bench-retraining
+.PHONY: bench-outcomes bench-retraining
+
+bench-outcomes: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.outcomes $(ARGS)
 
 bench-retraining: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.retraining $(ARGS)

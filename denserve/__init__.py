@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from denserve.client import Client, ServiceError
     from denserve.jobs import RefusedError, retrain, train
+    from denserve.live_accuracy import outcomes
     from denserve.messages import DataWarning
     from denserve.model import Model, load
     from denserve.thresholds import threshold
@@ -26,6 +27,7 @@ __all__ = [
     "RefusedError",
     "ServiceError",
     "load",
+    "outcomes",
     "retrain",
     "threshold",
     "train",
@@ -33,6 +35,7 @@ __all__ = [
 _MODULES = {
     "denserve.client": ("Client", "ServiceError"),
     "denserve.jobs": ("RefusedError", "retrain", "train"),
+    "denserve.live_accuracy": ("outcomes",),
     "denserve.messages": ("DataWarning",),
     "denserve.model": ("Model", "load"),
     "denserve.thresholds": ("threshold",),

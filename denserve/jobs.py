@@ -1,5 +1,6 @@
 """Training from Python. The command line calls these too."""
 
+from pathlib import Path
 from typing import Any
 
 from denserve import frames
@@ -42,14 +43,29 @@ def train(
         return _run(data, name, store_to_write(models), {}, options | {"target": target})
 
 
-def retrain(name: str, data: Frame, *, models: Folder = None, **options: Any) -> Model:
-    """Train a model again on new data, with its live version's spec. It takes the keywords of `train`."""
+def retrain(
+    name: str, data: Frame = None, *, models: Folder = None, prediction_log: Folder = None, **options: Any
+) -> Model:
+    """Train a model again on new data, with its live version's spec. It takes the keywords of `train`.
+
+    With `prediction_log`, it learns from the rows in that folder that have an outcome, and from any `data`.
+    """
     with worded_errors():
+        if data is None and prediction_log is None:
+            raise errors.InputError("give a table to learn from, or a prediction log with outcomes, or both")
         store = store_to_write(models)
-        return _run(data, name, store, job.spec_to_inherit(store, name), options)
+        log = None if prediction_log is None else Path(prediction_log)
+        return _run(data, name, store, job.spec_to_inherit(store, name), options, log)
 
 
-def _run(data: Frame, name: str | None, store: Store, inherited: dict[str, Any], options: dict[str, Any]) -> Model:
+def _run(
+    data: Frame,
+    name: str | None,
+    store: Store,
+    inherited: dict[str, Any],
+    options: dict[str, Any],
+    log: Path | None = None,
+) -> Model:
     check_keywords(options, *JOB_RECORDS)
     sources = build(SpecSources, options)
     rollout = build(RolloutOptions, options)
@@ -63,11 +79,11 @@ def _run(data: Frame, name: str | None, store: Store, inherited: dict[str, Any],
     spec = make_spec(sources.spec, pick(options, Spec), inherited)
     named = [column for column in (spec.target, spec.id, spec.time, spec.weight, *spec.types) if column is not None]
     test = None if rollout.test is None else frames.to_source(rollout.test, named)
-    table = frames.to_source(data, named)
+    table = None if data is None and log is not None else frames.to_source(data, named)
 
-    outcome = job.train(
-        store, job.Job(name, table, spec, build(FileOptions, options), wanted_rollout(rollout), test, like), say
-    )
+    file_options = build(FileOptions, options)
+    work = job.Job(name, table, spec, file_options, wanted_rollout(rollout), test, like, prediction_log=log)
+    outcome = job.train(store, work, say)
     model = Model(outcome.model, outcome.report or stored_report(store, outcome.model), outcome)
     if outcome.published is not None:
         finish_rollout(store, outcome.model, outcome.published, rollout)

@@ -1,5 +1,5 @@
 # The slow suites, which `make test` leaves out. ARGS go to pytest. Each shows its figures as it runs.
-.PHONY: check-image check-kubernetes check-monitoring check-rollout stress fuzz
+.PHONY: check-image check-kubernetes check-monitoring check-recovery check-rollout stress fuzz
 
 # As in CI, a missing program is a failure: a suite that is asked for by name must not pass by skipping.
 SUITE := CI=true $(BIN)/pytest --verbose --capture=no
@@ -22,6 +22,10 @@ check-monitoring: $(VENV)/.dev
 # Two replicas behind a proxy, through a rolling restart and a promotion. Needs haproxy.
 check-rollout: $(VENV)/.dev
 	$(SUITE) -m deploy tests/deploy/test_rolling_restart.py $(ARGS)
+
+# Thirty simulated days, in which the world changes and only the nightly commands run.
+check-recovery: $(VENV)/.dev
+	$(SUITE) -m simulation tests/outcomes/test_thirty_days.py $(ARGS)
 
 stress: $(VENV)/.dev
 	$(SUITE) -m stress tests/stress $(ARGS)

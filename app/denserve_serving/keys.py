@@ -4,6 +4,7 @@ import hmac
 import logging
 import os
 from pathlib import Path
+from typing import Literal
 
 from denserve_serving.errors import InputError
 from denserve_serving.settings import PREFIX, Settings
@@ -12,12 +13,12 @@ logger = logging.getLogger("denserve")
 
 
 class Keys:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, kind: Literal["api", "outcome"] = "api") -> None:
         """Read the keys. A source that is named but gives none is an error, since the service would then be open."""
-        self._given = [key.get_secret_value().encode() for key in settings.api_keys]
-        self._file = settings.api_keys_file
+        self._given = [key.get_secret_value().encode() for key in getattr(settings, f"{kind}_keys")]
+        self._file: Path | None = getattr(settings, f"{kind}_keys_file")
         self._failing = False
-        for variable in (f"{PREFIX}API_KEYS", f"{PREFIX}API_KEYS_FILE"):
+        for variable in (f"{PREFIX}{kind.upper()}_KEYS", f"{PREFIX}{kind.upper()}_KEYS_FILE"):
             if variable in os.environ and not (self._given or self._file):
                 raise InputError(f"{variable} is set but empty: give it a value, or unset it to serve without keys")
         self.all = self._read_all()

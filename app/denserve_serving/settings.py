@@ -1,9 +1,9 @@
 """The service's settings. Each is an option of `denserve serve` and a DENSERVE_* variable."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from denserve_serving.budget import DEFAULT_BYTES
@@ -48,17 +48,26 @@ class Settings(BaseSettings):
     drift: bool = Field(True, description="compare recent rows with those of training")
     prediction_log: Path | None = Field(None, description="a folder in which to log each row and its answer")
     prediction_log_bytes: int = Field(2**30, ge=10_000, description="the most that the log's own files may hold")
+    accept_outcomes: bool = Field(False, description="take outcomes at POST /outcomes, into the log's folder")
+    outcome_keys_file: Path | None = Field(None, description="a file of keys for /outcomes, which no API key opens")
     access_log: bool = Field(False, description="log a line for each request")
 
     # These have no description, and so no option. Any user can read a command line, so keys are never given there.
     api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
+    outcome_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     shared_folder: Path | None = None
+
+    @model_validator(mode="after")
+    def _check_outcomes(self) -> Self:
+        if self.accept_outcomes and self.prediction_log is None:
+            raise ValueError("--accept-outcomes needs --prediction-log, since outcomes are kept beside it")
+        return self
 
     def as_variables(self) -> dict[str, str]:
         """Return the settings as variables, for workers, which are new processes. They inherit the keys."""
         variables = {}
         for name, value in self:
-            if value is None or name == "api_keys":
+            if value is None or name in ("api_keys", "outcome_keys"):
                 continue
             if isinstance(value, list):
                 value = ",".join(value)

@@ -11,6 +11,7 @@ COMMANDS = {
     "serve": "serve the store over HTTP",
     "train": "train a model on a table, and publish it",
     "retrain": "train a model again on new data, and put it live if it passes the gate",
+    "outcomes": "take in what really happened, and score the answers that were given",
     "threshold": "publish the live network again with another threshold",
     "import": "publish a Keras, ONNX or weights file",
     "predict": "score a file",

@@ -15,6 +15,15 @@ def add_store_options(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON value")
 
 
+def add_optional_table(parser: ArgumentParser, metavar: str, note: str) -> None:
+    # With nargs="?", Python before 3.12.7 would not take it after an option.
+    parser.add_argument("data", metavar=metavar, help=f"{TABLE_HELP}; {note}").required = False
+
+
+def add_log_option(parser: ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--prediction-log", metavar="DIR", help=purpose)
+
+
 def add_options(parser: ArgumentParser, record: type, heading: str | None, without: Collection[str] = ()) -> None:
     """Add a record's options. Each gives None or the text that was typed, which the record itself checks."""
     groups: dict[str | None, Any] = {None: parser}

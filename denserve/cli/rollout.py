@@ -15,6 +15,7 @@ from denserve_serving.store.deployment import Deployment
 if TYPE_CHECKING:
     from denserve_serving.inference.model import Model
     from denserve_training.release.publishing import Published
+    from denserve_training.release.verdict import Check
 
 ROLLOUT_HEADING = "going live"
 _MAX_NAMED_FEATURES = 20
@@ -41,7 +42,9 @@ def report_rollout(
         lines.append(f"Confirmed by {arguments.confirm}.")
     for check in verdict.checks:
         if check.name != "first":
-            lines.append(f"Gate: {'passed' if check.passed else 'REFUSED'}: {check.reason}.")
+            lines.append(describe_check(check))
+    if published.state == "held" and verdict.holds:
+        lines.append(f"Gate: held back: {verdict.holds}.")
     lines.append(f"{model.name} version {published.version} {_STATES[published.state]}.")
     lines += _next_steps(arguments, model, published)
     head = {
@@ -60,6 +63,10 @@ def report_rollout(
     if published.state == "refused":
         return REFUSED
     return 0
+
+
+def describe_check(check: "Check") -> str:
+    return f"Gate: {'passed' if check.passed else 'REFUSED'}: {check.reason}."
 
 
 def report_deployment(arguments: Namespace, deployment: Deployment) -> None:
@@ -81,7 +88,7 @@ def _next_steps(arguments: Namespace, model: "Model", published: "Published") ->
     promote = shlex.join(words)
     if published.state != "refused":
         return ["To make it live:", f"  {promote}"]
-    if arguments.command == "threshold":
+    if arguments.command == "threshold" or getattr(arguments, "prediction_log", None):
         return ["To make it live anyway:", f"  {promote} --force"]
     again = new_name_command(arguments, published.version, model.manifest.training, published.live is not None)
     return ["To make it live anyway:", f"  {promote} --force", "To serve it under a new name:", f"  {again}"]

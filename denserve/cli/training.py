@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
-from denserve.cli.options import FILE_HEADING, TABLE_HELP, add_options, add_store_options, given
+from denserve.cli.options import FILE_HEADING, add_options, add_store_options, given
 from denserve.cli.rollout import ROLLOUT_HEADING, report_rollout
 from denserve.options import JOB_RECORDS, RolloutOptions, SpecSources, keywords_of
 from denserve.scores import Scores
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 
 def add_training_options(parser: ArgumentParser, without: Collection[str] = ()) -> None:
-    parser.add_argument("data", metavar="DATA", help=TABLE_HELP)
     add_options(parser, SpecSources, None, without)
     add_store_options(parser)
     add_options(parser, Spec, "columns")

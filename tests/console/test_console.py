@@ -5,11 +5,15 @@ import os
 import re
 import shutil
 import subprocess
+import time
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import ROOT, run, serving, write_bare, write_csv, write_dense
+from support.churn import DAY, append_log, customers, lines_for
+
+import denserve
 
 KEY = "console-test-key"
 FEATURE = "<img src=x onerror=alert(1)>'$(touch ran)`touch ran`\\é!"
@@ -247,3 +251,23 @@ def test_the_graphs_own_label_is_shown_until_a_threshold_is_chosen(visit, store)
         expect(page.locator("#threshold-value")).to_have_text("none")
         page.locator("#threshold").fill("0.49")
         expect(page.locator("#decision")).to_have_text("0")
+
+
+def test_accuracy_is_drawn_by_week_with_each_change_of_version(visit, tmp_path):
+    store, log = tmp_path / "models", tmp_path / "logs"
+    customers(600, 1).to_csv(tmp_path / "t.csv", index=False)
+    model = denserve.train(tmp_path / "t.csv", "churn", id="customer", name="churn", models=store, layers=[])
+    denserve.threshold("churn", "f1", models=store)
+    with serving(store, "--prediction-log", log) as server:
+        page = visit(server)
+        expect(page.locator("#accuracy")).to_contain_text("No outcomes yet")
+        for week in range(3):
+            frame = customers(300, 10_000 * (week + 1), changed=week == 2)
+            append_log(log, lines_for(frame, model, time.time() - (3 - week) * 7 * DAY, seconds=1))
+            denserve.outcomes("churn", frame, models=store, prediction_log=log)
+        expect(page.locator("#accuracy .problem")).to_contain_text("Degraded")
+        chart = page.get_by_role("img", name="AUC by week")
+        boxes = [point.bounding_box() for point in chart.locator("circle").all()]
+        assert boxes[0]["x"] < boxes[1]["x"] < boxes[2]["x"]
+        assert boxes[2]["y"] > max(boxes[0]["y"], boxes[1]["y"]) + 50
+        expect(chart.locator(".change")).to_have_count(2)

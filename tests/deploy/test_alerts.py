@@ -8,7 +8,7 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from support import ROOT, free_port, require_program, roasts, run, serving, wait_for
+from support import ROOT, free_port, require_program, roasts, run, serving, wait_for, write_csv
 
 from benchmarks.harness import launch
 from benchmarks.serving.stores import add_example
@@ -20,6 +20,7 @@ DASHBOARD = ROOT / "deploy/monitoring/grafana/dashboards/denserve.json"
 RULE_NAMES = set(re.findall(r"alert: (\w+)", (PROMETHEUS / "alerts.yml").read_text()))
 KEY = secrets.token_hex()
 AUTHORISED = {"X-API-Key": KEY}
+REQUEST_ID = {"X-Request-ID": "roasts"}
 
 
 def promtool(*arguments, text=None):
@@ -94,12 +95,13 @@ def predict(service, row, times=1, model="step"):
         service.post("/predict", json=body, headers=AUTHORISED | {"Connection": "close"})
 
 
-def check_healthy_service(service, prometheus):
+def check_healthy_service(service, prometheus, send_outcomes):
     assert service.get("/metrics").status_code == 401
     # Only a trained model has drift metrics, and only once it has answered enough rows.
-    rows, _ = roasts(2000, seed=1)
-    service.post("/predict", json={"model": "coffee", "instances": rows.tolist()}, headers=AUTHORISED)
+    rows, labels = roasts(2000, seed=1)
+    service.post("/predict", json={"model": "coffee", "instances": rows.tolist()}, headers=AUTHORISED | REQUEST_ID)
     wait_for(lambda: prometheus.values("denserve_drifted"), 30, "the drift metrics", poll_seconds=0.1)
+    send_outcomes(labels)
     for _ in range(4):  # A rate needs counts that grow between scrapes.
         predict(service, [1], times=50)
         predict(service, [1, 2])
@@ -146,10 +148,21 @@ def test_a_healthy_service_fills_the_dashboard_and_each_fault_raises_its_alert(t
     """One story, since some metrics appear only once a fault has happened."""
     store = two_versions
     add_example(store, "coffee")
-    with serving(store, "--workers", 2, "--device", "cpu", env={"DENSERVE_API_KEYS": KEY}) as service:
+    run("promote", "step", 2, "--shadow", "--models", store)
+    log = tmp_path / "logs"
+
+    def send_outcomes(labels):
+        known = {"request_id": ["roasts"] * len(labels), "row": range(1, len(labels) + 1), "good": labels.astype(int)}
+        run("outcomes", "coffee", write_csv(tmp_path / "labels.csv", known), "--prediction-log", log, "--models", store)
+
+    options = ("--workers", 2, "--device", "cpu", "--prediction-log", log)
+    with serving(store, *options, env={"DENSERVE_API_KEYS": KEY}) as service:
         wait_for(lambda: service.answers("/health/ready"), 60, "the service")
         with scraping(service, tmp_path / "prometheus") as prometheus:
-            check_healthy_service(service, prometheus)
+            check_healthy_service(service, prometheus, send_outcomes)
+
+            send_outcomes(1 - roasts(2000, seed=1)[1])
+            prometheus.wait_for_alerts("Degraded")
 
             predict(service, [1, 2], times=300)
             prometheus.wait_for_alerts("CallersRefused")

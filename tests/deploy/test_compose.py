@@ -51,7 +51,7 @@ def test_up_serves_the_store_read_only_on_loopback_with_no_gpu():
     assert service["build"]["target"] == "cpu"
     assert "deploy" not in service
     assert [port["host_ip"] for port in service["ports"]] == ["127.0.0.1"]
-    assert mounts(service) == {"/models": ("models", True)}
+    assert mounts(service) == {"/models": ("models", True), "/logs": ("logs", False)}
 
 
 def test_other_services_may_call_by_name_and_foreign_hosts_may_not(store):
@@ -77,7 +77,7 @@ def test_the_gpu_variation_demands_cuda_and_keeps_the_rest():
 def test_training_writes_the_store_and_only_reads_the_data():
     train = services("--profile", "train")["train"]
     assert train["build"]["target"] == "train"
-    assert mounts(train) == {"/data": ("data", True), "/models": ("models", False)}
+    assert mounts(train) == {"/data": ("data", True), "/models": ("models", False), "/logs": ("logs", False)}
 
 
 EVERYTHING = ("--profile", "train", "--profile", "monitoring")
@@ -95,6 +95,11 @@ def test_keys_and_workers_are_passed_on_only_when_set():
     assert having("DENSERVE_WORKERS", DENSERVE_WORKERS="3") == {"denserve": "3"}
     keyed = having("DENSERVE_API_KEYS", DENSERVE_API_KEYS="new,old")
     assert keyed == dict.fromkeys(["denserve", "train", "prometheus"], "new,old")
+
+
+def test_one_setting_turns_the_log_on():
+    assert having("DENSERVE_PREDICTION_LOG") == having("DENSERVE_ACCEPT_OUTCOMES") == {}
+    assert having("DENSERVE_PREDICTION_LOG", DENSERVE_PREDICTION_LOG="/logs") == {"denserve": "/logs"}
 
 
 @pytest.mark.parametrize(("variables", "key"), [({}, ""), ({"DENSERVE_API_KEYS": "new,old,older"}, "new")])

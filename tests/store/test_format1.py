@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import run, serving
 
@@ -56,3 +57,10 @@ def test_its_prediction_log_can_be_scored_again(old_store, tmp_path):
     scored = run("predict", tmp_path / "log.jsonl", "--model", "churn", "--models", old_store).out.splitlines()[1:]
     found = [float(line.rpartition(",")[2]) for line in scored]
     assert np.allclose(found, [json.loads(line)["probability"] for line in own], rtol=1e-4)
+
+
+def test_its_prediction_log_is_indexed_for_outcomes(old_store, tmp_path):
+    log = shutil.copytree(FORMAT1 / "log", tmp_path / "log")
+    lines = next(log.glob("*.jsonl")).read_text().count('"model":"churn"')
+    assert run("outcomes", "churn", "--prediction-log", log, "--models", old_store).err == ""
+    assert len(pd.read_parquet(log / "outcomes/churn/index")) == lines > 0

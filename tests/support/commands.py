@@ -39,7 +39,7 @@ def run(*arguments, status=0):
 def spawn(*arguments, status=0, **settings):
     """Run a command in a new process. `settings` go to `subprocess.run`."""
     done = subprocess.run([DENSERVE, *map(str, arguments)], capture_output=True, text=True, timeout=300, **settings)
-    assert done.returncode == status, done
+    assert status is None or done.returncode == status, done
     return Ran(done.returncode, done.stdout, done.stderr)
 
 

@@ -18,14 +18,15 @@ from denserve_training.evaluation.held_out import Answers, unseen_answers
 from denserve_training.evaluation.reading import describe_columns, describe_reading
 from denserve_training.fitting.checkpoint import CheckpointFile
 from denserve_training.fitting.warm_start import SourceVersion, check_table_fits, find_source
+from denserve_training.outcomes.served_table import MIN_SERVED_ROWS, with_served_rows
 from denserve_training.release.evaluation_set import EvaluationData, TestTable, TrainingRows
 from denserve_training.release.judging import judge, judge_first
 from denserve_training.release.publishing import Published, Rollout, commit, propose, publish
 from denserve_training.release.rollouts import first_loadable, live_model
-from denserve_training.release.verdict import Verdict
+from denserve_training.release.verdict import Check, Verdict
 from denserve_training.spec import Spec
 from denserve_training.tables.options import FileOptions
-from denserve_training.tables.reader import TableFile, TableSource
+from denserve_training.tables.reader import TableFile, TableSource, describe_source
 from denserve_training.tables.source import STANDARD_INPUT
 
 # These need TensorFlow or matplotlib. A stage imports them, so that a fault in the table is reported without that wait.
@@ -41,13 +42,14 @@ _WARM_START_KEYS = ("init_from", "freeze", "epochs")
 @dataclass(frozen=True)
 class Job:
     name: str | None  # With None, nothing is published, and the store is only read, for `init_from`.
-    data: TableSource
+    data: TableSource | None  # It may be None only with a `prediction_log`.
     spec: Spec
     options: FileOptions = field(default_factory=FileOptions)
     rollout: Rollout = field(default_factory=Rollout)
     test: TableSource | None = None
     like: Manifest | None = None  # A version to read the table as, in place of the live one.
     example: bool = False
+    prediction_log: Path | None = None  # A folder, whose labelled rows are learned from after those of `data`.
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,9 @@ class Evaluated:
 
 def train(store: Store, job: Job, say: Callable[[str], None]) -> Outcome:
     """Run a job. `say` is given lines for the user. A refusal by the gate is in the outcome, and is not raised."""
-    inputs = read(store, job)
+    inputs = read(store, job, say)
+    if inputs is None:
+        return _nothing_to_do(store, job)
     table = inputs.table
     data = split(inputs)
     for line in describe_reading(table, data):
@@ -98,7 +102,12 @@ def train(store: Store, job: Job, say: Callable[[str], None]) -> Outcome:
             return Outcome(earlier, published.verdict, published, describe_columns(table, data))
         checkpoint_file = CheckpointFile(store, job.name)
 
-    fitted = fit(inputs, data, checkpoint_file, say)
+    if table.served is None:
+        fitted = fit(inputs, data, checkpoint_file, say)
+    else:
+        from denserve_training.fitting.windows import fit_best_window
+
+        data, fitted, _ = fit_best_window(table, data, partial(fit, inputs, checkpoint_file=None, say=say), say)
     evaluated = evaluate(job, inputs, data, fitted)
     evaluation = _evaluation_data(job, table, data, evaluated.candidate.answers)
     if job.name is None:
@@ -108,8 +117,8 @@ def train(store: Store, job: Job, say: Callable[[str], None]) -> Outcome:
     return outcome
 
 
-def read(store: Store, job: Job) -> Inputs:
-    """Check a job, and read its table as the version that it follows read its own."""
+def read(store: Store, job: Job, say: Callable[[str], None]) -> Inputs | None:
+    """Check a job, and read its table as the version that it follows read its own. None is no table to learn from."""
     if job.name is not None:
         check_name(job.name)
     if _is_standard_input(job.data) and _is_standard_input(job.test):
@@ -117,18 +126,23 @@ def read(store: Store, job: Job) -> Inputs:
     require_training()
 
     warm_start = None
+    if job.spec.init_from and job.prediction_log is not None:
+        raise InputError("--init-from cannot go with --prediction-log, which tries several windows afresh")
     if job.spec.init_from:
         warm_start = find_source(store, job.spec.init_from)
     elif job.spec.freeze:
         raise InputError("--freeze needs --init-from")
-    live = None
-    if job.name is not None and (model := live_model(store, job.name)) is not None:
-        live = model.manifest
-    like = job.like or live
+    live = None if job.name is None else live_model(store, job.name)
+    like = job.like or (live.manifest if live else None)
     if warm_start is not None:
         like = warm_start.manifest
 
-    table = read_table(job.data, job.options, job.spec, like)
+    table = None if job.data is None else read_table(job.data, job.options, job.spec, like)
+    if job.prediction_log is not None and live is not None:
+        path = "" if job.data is None else describe_source(job.data)
+        table = with_served_rows(store, live, job.prediction_log, job.spec, table, path, say)
+    if table is None:
+        return None
     target = table.target
     if table.spec.threshold is not None and target.task != "binary":
         raise InputError(f"a threshold is for a binary target, and this one is {target.task}")
@@ -207,6 +221,15 @@ def spec_to_inherit(store: Store, name: str) -> dict[str, Any]:
     if "init_from" not in spec:
         return dict(spec)
     return {key: value for key, value in spec.items() if key not in _WARM_START_KEYS}
+
+
+def _nothing_to_do(store: Store, job: Job) -> Outcome:
+    live = live_model(store, job.name or "")
+    assert live is not None
+    verdict = Verdict(
+        [Check("rows", True, f"under {MIN_SERVED_ROWS} served rows have an outcome, so nothing is trained")]
+    )
+    return Outcome(live, verdict, Published(live.version, "live", verdict, changed=False, live=live.version), [])
 
 
 def _outcome(evaluated: Evaluated, model: Model, verdict: Verdict, published: Published | None, page: bytes) -> Outcome:

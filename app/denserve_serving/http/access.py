@@ -1,7 +1,6 @@
 """Who may call: holders of a key, if there are keys, and no web page from elsewhere."""
 
 import ipaddress
-import re
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -10,12 +9,13 @@ from denserve_serving.keys import Keys
 from denserve_serving.protocols.replies import RequestHeaders
 from denserve_serving.settings import Settings
 
-_REQUEST_ID = re.compile(rb"[ -~]{1,200}")
+OUTCOMES_PATH = "/outcomes"
 
 
 class AccessControl:
     def __init__(self, settings: Settings) -> None:
         self.keys = Keys(settings)
+        self.outcome_keys = Keys(settings, "outcome")
         self._allowed = {name.lower().rstrip(".") for name in settings.allowed_hosts}
         self._on_loopback = _is_loopback(settings.host)
         self._is_allowed_host = lru_cache(maxsize=256)(self._check_host_name)
@@ -35,17 +35,22 @@ class AccessControl:
             )
 
     def has_key(self, headers: RequestHeaders) -> bool:
-        if not self.keys.all:
-            return True
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        bearer = b""
-        if scheme.lower() == b"bearer":
-            bearer = token.strip()
-        return self.keys.accepts(bearer) | self.keys.accepts(headers.get(b"x-api-key", b""))
+        return not self.keys.all or _has_one_of(self.keys, headers)
 
     def check_key(self, headers: RequestHeaders) -> None:
         if not self.has_key(headers):
             raise UnauthorizedError('send a valid API key, as "Authorization: Bearer KEY" or "X-API-Key: KEY"')
+
+    def check_outcome_key(self, headers: RequestHeaders) -> None:
+        """Where there are keys of either kind, demand an outcome key. Labels steer what goes live."""
+        if not self.keys.all and not self.outcome_keys.all:
+            return
+        if not _has_one_of(self.outcome_keys, headers) or _has_one_of(self.keys, headers):
+            raise UnauthorizedError("outcomes need a key from DENSERVE_OUTCOME_KEYS or its file, and no API key")
+
+    def refresh_keys(self) -> None:
+        self.keys.refresh()
+        self.outcome_keys.refresh()
 
     def _check_host_name(self, host: bytes, local_address: str) -> bool:
         """Return whether a Host is allowed. A page can point its own name at 127.0.0.1, and is then the origin."""
@@ -59,10 +64,12 @@ class AccessControl:
         return "." not in name or name.rstrip(".") in self._allowed or _address(name) is not None
 
 
-def request_id(headers: RequestHeaders) -> bytes | None:
-    """Return the caller's request id, if it is safe to repeat in a header and a log."""
-    identity = headers.get(b"x-request-id", b"")
-    return identity if _REQUEST_ID.fullmatch(identity) else None
+def _has_one_of(keys: Keys, headers: RequestHeaders) -> bool:
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    bearer = b""
+    if scheme.lower() == b"bearer":
+        bearer = token.strip()
+    return keys.accepts(bearer) | keys.accepts(headers.get(b"x-api-key", b""))
 
 
 def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -6,7 +6,7 @@ from time import perf_counter
 
 from denserve_serving.budget import SMALL_BYTES, Budget
 from denserve_serving.errors import DenserveError, TooLargeError
-from denserve_serving.http.access import request_id
+from denserve_serving.http.request_ids import RequestIds
 from denserve_serving.inference.allowance import abandoned_error
 from denserve_serving.protocols.codecs import Codec, Route
 from denserve_serving.protocols.json_writer import dumps, dumps_in_pieces
@@ -18,11 +18,16 @@ class Services:
     """What every request of a worker needs."""
 
     def __init__(
-        self, budget: Budget, max_body_bytes: int, on_failure: "Callable[[RequestContext, Reply], None]"
+        self,
+        budget: Budget,
+        max_body_bytes: int,
+        request_ids: RequestIds,
+        on_failure: "Callable[[RequestContext, Reply], None]",
     ) -> None:
         self.budget = budget
         self.max_body_bytes = max_body_bytes
         self.unchecked_bytes = min(SMALL_BYTES, max_body_bytes)  # No limit can refuse a body up to this size.
+        self.request_ids = request_ids
         self.on_failure = on_failure
 
     def check_body(self, size: int) -> None:
@@ -55,8 +60,7 @@ class RequestContext:
         self.headers = headers
         self.declared_bytes = int(headers.get(b"content-length", 0))
         self.encoding = headers.get(b"content-encoding")
-        identity = request_id(headers) if b"x-request-id" in headers else None
-        self.origin = Origin(route.protocol, route.path, identity, b"x-made-up" in headers)
+        self.origin = Origin(route.protocol, route.path, services.request_ids.of(headers), b"x-made-up" in headers)
         self.codec: Codec | None = None  # Until the body has been decoded.
         self.refusal: DenserveError | None = None  # Once there is one, no more of the body is wanted.
         self.abandoned = False

@@ -20,6 +20,7 @@ from denserve_serving.budget import Budget
 from denserve_serving.errors import DenserveError, TooLargeError, UnavailableError
 from denserve_serving.http.access import AccessControl
 from denserve_serving.http.context import RequestContext, Services
+from denserve_serving.http.request_ids import RequestIds
 from denserve_serving.inference.allowance import ON_LOOP, Allowance, NeedsThread
 from denserve_serving.inference.encoder import Rows
 from denserve_serving.protocols.codecs import EXPLAIN, Codec, Route
@@ -51,7 +52,8 @@ class Gateway:
         self._settings = settings
         self._access = access
         self._predictor = predictor
-        self._services = Services(budget, settings.max_body_bytes, self._publish_failure)
+        self.request_ids = RequestIds(makes_ids=settings.prediction_log is not None)
+        self._services = Services(budget, settings.max_body_bytes, self.request_ids, self._publish_failure)
         self._backlog = Backlog(self._start, asyncio.get_running_loop())
         self._tasks: set[asyncio.Task[None]] = set()  # The loop keeps only weak references to them.
         # Modest bodies do not wait for large ones.
@@ -105,7 +107,7 @@ class Gateway:
             if request.route is EXPLAIN:
                 raise NeedsThread
             codec = self._decode(request, ON_LOOP)
-            chosen = self._predictor.choose(codec)
+            chosen = self._predictor.choose(codec, ON_LOOP)
             if not isinstance(chosen, Batcher):
                 raise NeedsThread
             self._predictor.submit(chosen, codec.rows(chosen.model, ON_LOOP), codec, request)
@@ -135,7 +137,7 @@ class Gateway:
                 codec = await run(lane.thread, self._decode, request, allowance)
                 request.forget_body()
                 request.hold(request.origin.body_bytes + codec.decoded_bytes)
-                batcher = await _loaded(chosen or self._predictor.choose(codec))
+                batcher = await _loaded(chosen or await self._predictor.choose_off_loop(codec, allowance, lane.thread))
                 rows = await run(lane.thread, codec.rows, batcher.model, allowance)
             if isinstance(codec, ExplainCodec):
                 await self._explain(request, codec, batcher, rows, allowance)

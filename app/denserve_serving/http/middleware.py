@@ -8,7 +8,7 @@ from time import perf_counter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from denserve_serving.errors import DenserveError
-from denserve_serving.http.access import request_id
+from denserve_serving.http.access import OUTCOMES_PATH
 from denserve_serving.http.asgi import local_address, predict, route_path, send_reply
 from denserve_serving.http.service import service_of
 from denserve_serving.monitoring.access_log import log_request
@@ -37,7 +37,7 @@ class AccessMiddleware:
         service = service_of(scope["app"])
         path = route_path(scope)
         headers = dict(scope["headers"])
-        identity = request_id(headers)
+        identity = service.gateway.request_ids.of(headers)
         service.counters.increment("other_requests", _kind(path))
 
         async def send_with_id(message: Message) -> None:
@@ -50,7 +50,9 @@ class AccessMiddleware:
 
         try:
             service.access.check(headers, local_address(scope))
-            if path not in _KEYLESS_PATHS and not path.startswith("/console/"):
+            if path == OUTCOMES_PATH and service.outcomes is not None:
+                service.access.check_outcome_key(headers)
+            elif path not in _KEYLESS_PATHS and not path.startswith("/console/"):
                 service.access.check_key(headers)
         except DenserveError as error:
             await send_reply(error_reply(error), send_with_id)

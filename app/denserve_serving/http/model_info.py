@@ -70,14 +70,13 @@ def _describe_comparison(comparison: Comparison, samples: Samples) -> Comparison
         version=comparison.batcher.model.version,
         percent=comparison.percent,
         rows=int(totals.rows),
-        agreement=None,
+        agreement=totals.agreement,
         mean_difference=None,
         max_difference=None,
         dropped_rows=int(totals.dropped_rows),
         failed_rows=int(totals.failed_rows),
     )
     if totals.rows:
-        info.agreement = min(1.0, totals.agreed / totals.rows)
         info.mean_difference = totals.total_difference / totals.rows
         info.max_difference = totals.max_difference
     return info

@@ -1,5 +1,6 @@
 """denserve's own routes, other than those for predictions."""
 
+import asyncio
 from contextlib import suppress
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from denserve_serving.http.model_info import describe_model
 from denserve_serving.http.openapi import refusals
 from denserve_serving.http.schemas import Health, ModelInfo, ModelList
 from denserve_serving.http.service import Service, gpu_failure, service_of
+from denserve_serving.monitoring.accuracy import accuracy_gauges
 from denserve_serving.monitoring.drift import DriftReport
 from denserve_serving.store.layout import REPORT, parse_version
 
@@ -95,4 +97,7 @@ async def metrics(service: RunningService) -> Response:
     """Prometheus metrics, over all workers."""
     from denserve_serving.monitoring.metrics import CONTENT_TYPE, exposition  # Late, to keep start-up short.
 
-    return Response(exposition(service.metrics.read_for_scrape()), media_type=CONTENT_TYPE)
+    samples = service.metrics.read_for_scrape()
+    if (log := service.settings.prediction_log) is not None:
+        samples |= await asyncio.to_thread(accuracy_gauges, log, service.registry.catalog.entries)
+    return Response(exposition(samples), media_type=CONTENT_TYPE)

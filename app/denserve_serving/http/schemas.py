@@ -42,6 +42,21 @@ class ExplainReply(PredictReply):
     explanations: list[Explanation]
 
 
+class OutcomesRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    outcomes: list[dict[str, Cell]] = Field(
+        min_length=1,
+        description="Each has the target, the model's id column or `request_id` and `row`, and any `time`.",
+    )
+    model: str | None = Field(None, description="The default is the store's default model.")
+
+
+class OutcomesReply(BaseModel):
+    model: str
+    accepted: int
+
+
 class ErrorReply(BaseModel):
     error: str = Field(description="The cause, for people.")
     code: str = Field(description="Stable, for programs.")

@@ -17,7 +17,7 @@ from uvicorn.supervisors import Multiprocess
 
 from denserve_serving.cpus import usable_cpus
 from denserve_serving.errors import DenserveError, InputError
-from denserve_serving.keys import Keys
+from denserve_serving.http.access import AccessControl
 from denserve_serving.logs import log_config
 from denserve_serving.runtime.device import Requested, choose_device
 from denserve_serving.settings import Settings
@@ -35,7 +35,7 @@ def serve(settings: Settings) -> None:
     """Serve until SIGTERM or Ctrl-C."""
     # Each worker does these again. Failing here gives one line in place of workers that die and are replaced.
     Store.for_reading(settings.models)
-    Keys(settings)
+    AccessControl(settings)
     _check_tls(settings)
     workers = settings.workers or min(MAX_DEFAULT_WORKERS, usable_cpus())
     if settings.device == "cuda":

@@ -13,6 +13,7 @@ from denserve_serving.budget import Budget
 from denserve_serving.cpus import usable_cpus
 from denserve_serving.http.access import AccessControl
 from denserve_serving.http.gateway import Gateway
+from denserve_serving.http.outcome_receiver import OutcomeReceiver
 from denserve_serving.monitoring.access_log import AccessLog
 from denserve_serving.monitoring.counters import Counters, Samples
 from denserve_serving.monitoring.drift import DriftMonitor
@@ -40,6 +41,7 @@ class Service:
     gateway: Gateway
     counters: Counters
     metrics: WorkerMetrics
+    outcomes: OutcomeReceiver | None
 
 
 def service_of(app: Starlette) -> Service:
@@ -92,7 +94,14 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         metrics = WorkerMetrics(settings.shared_folder, registry, observers, counters, drift, other_gauges)
         cleanup.callback(metrics.flush)  # It runs before the log closes, and hands it the last predictions.
 
-        service = Service(settings, access, registry, gateway, counters, metrics)
+        outcomes = None
+        if settings.accept_outcomes and settings.prediction_log:
+            outcomes = OutcomeReceiver(settings.prediction_log, settings, budget)
+            cleanup.callback(outcomes.close)
+            if access.keys.all and not access.outcome_keys.all:
+                logger.warning("keys are on and there are no DENSERVE_OUTCOME_KEYS, so /outcomes refuses every caller")
+
+        service = Service(settings, access, registry, gateway, counters, metrics, outcomes)
         cleanup.callback(asyncio.create_task(_keep_up_to_date(service)).cancel)
         yield service
 
@@ -126,8 +135,8 @@ async def _keep_up_to_date(service: Service) -> None:
             return
         try:
             service.metrics.flush()
-            if service.settings.api_keys_file:
-                await asyncio.to_thread(service.access.keys.refresh)
+            if service.settings.api_keys_file or service.settings.outcome_keys_file:
+                await asyncio.to_thread(service.access.refresh_keys)
         except Exception:
             logger.exception("the metrics or the keys could not be brought up to date")
         await asyncio.sleep(_FLUSH_SECONDS)

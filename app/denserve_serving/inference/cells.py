@@ -69,7 +69,7 @@ class Categories:
         self._as_written = as_written
         self._codes = {category_key(name, as_written): float(code) for code, name in enumerate(names)}
         for key, code in list(self._codes.items()):
-            self._codes.setdefault(_without_exponent(key), code)
+            self._codes.setdefault(without_exponent(key), code)
         # Spreadsheets and JSON numbers lose leading zeros, so 1067 finds "01067" where it can mean nothing else.
         padded = [key for key in self._codes if key.isdecimal() and not as_written]
         counts = Counter(key.lstrip("0") for key in padded)
@@ -79,7 +79,7 @@ class Categories:
         """Return the category's index, NaN for a missing value, or UNSEEN."""
         key = category_key(cell, self._as_written)
         if key not in self._codes:
-            key = _without_exponent(key)
+            key = without_exponent(key)
         if key in self._codes:
             return self._codes[key]
         if is_missing_category(key, self._as_written):
@@ -89,7 +89,7 @@ class Categories:
         return UNSEEN
 
 
-def _without_exponent(key: str) -> str:
+def without_exponent(key: str) -> str:
     """Write 1.2345678901e+10 as 12345678901. `category_key` must not, since keys are hashed to hold rows out."""
     if _WHOLE_WITH_EXPONENT.fullmatch(key):
         number = float(key)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import orjson
 
-from denserve_serving.inference.cells import REPEATED, normalize_text
+from denserve_serving.inference.ids import cell_named
 from denserve_serving.inference.model import Model
 from denserve_serving.runtime.session import Array
 from denserve_serving.scheduling.records import PredictionGroup
@@ -59,9 +59,10 @@ def lines_of(logged: LoggedRows) -> Iterator[tuple[int, bytes]]:
     """Yield the rows' lines, many at a time, with their count."""
     model = logged.model
     start = b'{"time":%b,"request_id":' % _dumps(datetime.fromtimestamp(logged.time, UTC))
-    which = b',"model":%b,"version":%d,' % (_dumps(model.name), model.version)
+    which = b',"model":%b,"version":%d,"row":' % (_dumps(model.name), model.version)
     heads = [start + (_dumps(identity.decode()) if identity else b"null") + which for identity in logged.request_ids]
     head_of_each = chain.from_iterable(map(repeat, heads, logged.counts))
+    number_of_each = chain.from_iterable(range(1, count + 1) for count in logged.counts)
     sent = None
     if any(logged.sent_rows):
         pairs = zip(logged.sent_rows, logged.counts, strict=True)
@@ -70,7 +71,8 @@ def lines_of(logged: LoggedRows) -> Iterator[tuple[int, bytes]]:
     for at in range(0, len(logged.rows), step):
         piece = slice(at, at + step)
         rows = logged.rows[piece]
-        columns: list[_Column] = [list(islice(head_of_each, len(rows)))]
+        numbers = _dumps(list(islice(number_of_each, len(rows))))[1:-1].split(b",")
+        columns: list[_Column] = [list(islice(head_of_each, len(rows))), numbers, b","]
         if sent is None and model.encoder.numeric:
             columns += _numeric_features(model.encoder.names, rows)
         else:
@@ -120,17 +122,16 @@ def _features(model: Model, rows: Array, sent: list[Any]) -> list[_Column]:
     if set(map(type, sent)) == {msgspec.Raw}:
         return [b'"features":', sent]
     names = model.encoder.names
-    training = model.manifest.training
-    id_name = training.spec.get("id") if training else None
+    id_name = model.manifest.id_column
     texts = []
     for index, row in enumerate(sent):
         if type(row) is msgspec.Raw:
             texts.append(b'"features":%b' % row)
             continue
-        fields = {}
+        fields: dict[str, Any] = {}
         if type(row) is dict:
-            if id_name is not None:
-                fields = _id_field(row, id_name)
+            if id_name is not None and (cell := cell_named(row, id_name)) is not None:
+                fields["id"] = {id_name: cell}
             fields["features"] = _named_cells(model, row)
         elif row is None:
             fields["features"] = dict(zip(names, _decoded_cells(model, rows[index]), strict=True))
@@ -138,16 +139,6 @@ def _features(model: Model, rows: Array, sent: list[Any]) -> list[_Column]:
             fields["features"] = dict(zip(names, row, strict=True))
         texts.append(_dumps(fields)[1:-1])
     return [texts]
-
-
-def _id_field(row: dict[str, Any], id_name: str) -> dict[str, Any]:
-    key: str | None = id_name
-    if id_name not in row:
-        wanted = normalize_text(id_name)
-        key = next((key for key in row if normalize_text(key) == wanted), None)
-    if key is None or row[key] is REPEATED:
-        return {}
-    return {"id": {id_name: row[key]}}
 
 
 def _named_cells(model: Model, row: dict[str, Any]) -> dict[str, Any]:

@@ -32,6 +32,12 @@ _GAUGES = {
     "store_failure": ("1 while the store cannot be read.",),
     "drift_psi": ("The population stability index of recent rows.", "model", "of", "feature"),
     "drifted": ("How many of a model's features and its output have drifted.", "model"),
+    "agreement": ("The share of rows on which a canary or shadow agrees with the live version.", "model", "version"),
+    "degraded": ("1 if recent outcomes are worse than training promised, by more than luck.", "model"),
+    "live_score": ("A score against recent outcomes.", "model", "score"),
+    "outcomes": ("Outcomes that are kept.", "model"),
+    "unmatched_outcomes": ("Outcomes that match no logged prediction.", "model"),
+    "accuracy_age_seconds": ("The time since `denserve outcomes` last ran.", "model"),
     "prediction_log_dropped_rows": ("Rows that running workers could not log.",),
     "workers": ("Workers that are running.",),
 }

@@ -10,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from denserve_serving.budget import Budget
-from denserve_serving.monitoring.log_files import new_log_file, own_log_files
 from denserve_serving.monitoring.log_lines import LoggedRows, lines_of
 from denserve_serving.scheduling.observers import Observer
 from denserve_serving.scheduling.records import PredictionGroup
+from denserve_serving.store.log_files import new_log_file, own_log_files
+from denserve_serving.store.outcome_folder import open_shared
 
 logger = logging.getLogger("denserve")
 
@@ -27,6 +28,8 @@ _CLOSE_SECONDS = 5
 class PredictionLog(Observer):
     def __init__(self, folder: Path, max_bytes: int, workers: int, budget: Budget) -> None:
         self._folder = folder
+        with suppress(OSError):  # The first write reports it.
+            folder.mkdir(parents=True, exist_ok=True)
         self._max_bytes = max_bytes
         self._file_bytes = max(1, max_bytes // (_FILES_PER_WORKER * workers))
         self._budget = budget
@@ -111,7 +114,7 @@ class PredictionLog(Observer):
             self._folder.mkdir(parents=True, exist_ok=True)
             self._make_room()
             self._path = new_log_file(self._folder)
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o640)
+        descriptor = open_shared(self._path, os.O_APPEND)
         try:
             size = os.fstat(descriptor).st_size
             if os.write(descriptor, data) < len(data):

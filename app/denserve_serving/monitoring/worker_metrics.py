@@ -74,6 +74,8 @@ class WorkerMetrics:
         samples = self.read()
         for entry in self._registry.catalog.entries.values():
             samples |= _release_gauges(entry)
+            if entry.comparison and (agreement := comparison_totals(entry.comparison, samples).agreement) is not None:
+                samples["agreement", entry.name, str(entry.comparison.batcher.model.version)] = agreement
         for model in self._live_models():
             if samples.get(("rows", model.name, str(model.version))) and (report := self.drift_report(model)):
                 samples |= _drift_gauges(report)

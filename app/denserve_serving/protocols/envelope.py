@@ -10,7 +10,7 @@ from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.allowance import UNLIMITED, Allowance
 from denserve_serving.inference.encoder import Rows, Warnings
 from denserve_serving.inference.model import Model
-from denserve_serving.protocols.instances import CutInstances, Instances, read_request, rows_as_text
+from denserve_serving.protocols.instances import CutInstances, Instances, each_row_of, read_request, rows_as_text
 
 # Up to this size, a body's fixed costs matter more than those for each byte.
 _SHORT_BYTES = 1024
@@ -47,6 +47,9 @@ class ShortInstances(msgspec.Struct):
                 return rows
         self.read_again = _read_closely(self.body, UNLIMITED, self.max_rows)[1]
         return self.read_again.encode(model, warnings, allowance)
+
+    def each_row(self, allowance: Allowance) -> Iterator[Any]:
+        return each_row_of(self.body, allowance)
 
     def sent_rows(self, model: Model) -> Iterator[Any] | None:
         if self.read_again is not None:

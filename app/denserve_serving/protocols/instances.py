@@ -36,6 +36,23 @@ def rows_as_text(body: bytes) -> Iterator[msgspec.Raw]:
     yield from _raw_rows(body.replace(b"\n", b" ").replace(b"\r", b" ")).instances
 
 
+def each_row_of(body: bytes, allowance: Allowance) -> Iterator[Any]:
+    """Yield a body's rows as Python values. Each is parsed only when it is wanted."""
+    if allowance.on_loop and len(body) > _TYPED_LOOP_BYTES:
+        raise NeedsThread
+    count = 0
+    try:
+        size = 0
+        for text in _raw_rows(body).instances:
+            size += len(text)
+            allowance.check(size // _ORJSON_SPEED_UP)
+            yield msgspec.json.decode(text)
+            count += 1
+    except (ValueError, RecursionError):
+        allowance.check(len(body))
+        yield from read_object(body, allowance)["instances"][count:]
+
+
 class Instances:
     """Rows in the text of a JSON object, under "instances"."""
 
@@ -71,6 +88,9 @@ class Instances:
         if self._keys != self.count * model.encoder.width:
             return None
         return self._decode_typed(model, warnings, allowance, 1)
+
+    def each_row(self, allowance: Allowance) -> Iterator[Any]:
+        return each_row_of(self._text, allowance)
 
     def sent_rows(self, model: Model) -> Iterator[Any] | None:
         """Return what `Query.sent_rows` does. Call it before the rows are encoded for any other model."""
@@ -122,6 +142,9 @@ class CutInstances:
             parts.append(encoder.matrix([piece.encode(model, warnings, allowance, first_row)]))
             first_row += len(piece)
         return np.concatenate(parts)
+
+    def each_row(self, allowance: Allowance) -> Iterator[Any]:
+        return (row for piece in self._pieces for row in piece.each_row(allowance))
 
     def sent_rows(self, model: Model) -> Iterator[Any] | None:
         parts = [(piece.sent_rows(model), len(piece)) for piece in self._pieces]

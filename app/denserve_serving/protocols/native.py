@@ -52,6 +52,9 @@ class PredictCodec:
             conformal_of(model, self.interval)
         return self._instances.encode(model, self.warnings, allowance)
 
+    def each_row(self, allowance: Allowance) -> Iterator[Any]:
+        return self._instances.each_row(allowance)
+
     def sent_rows(self, model: Model) -> Iterator[Any] | None:
         return self._instances.sent_rows(model)
 

@@ -1,6 +1,7 @@
 """The codec of the Open Inference Protocol, as Triton, KServe and MLServer speak it."""
 
 import math
+from collections.abc import Iterator
 from types import NoneType
 from typing import Any
 
@@ -94,6 +95,9 @@ class OpenInferenceCodec:
         if self._outputs is not None:
             self._wanted(model)
         return model.signature.rows(self._tensors, self.warnings, allowance)
+
+    def each_row(self, allowance: Allowance) -> Iterator[Any]:
+        return iter(())
 
     def sent_rows(self, model: Model) -> None:
         return None

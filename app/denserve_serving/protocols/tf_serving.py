@@ -1,5 +1,6 @@
 """The codec of TensorFlow Serving's REST API."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,9 @@ class TfServingCodec:
         tensors = {name: from_nested(name, nested) for name, nested in value.items()}
         check_rows(max((tensor.shape[0] for tensor in tensors.values() if tensor.shape), default=0), self._max_rows)
         return signature.rows(tensors, self.warnings, allowance)
+
+    def each_row(self, allowance: Allowance) -> Iterator[Any]:
+        return iter(())
 
     def sent_rows(self, model: Model) -> None:
         return None

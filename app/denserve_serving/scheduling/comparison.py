@@ -1,11 +1,13 @@
 """Compares a canary or shadow version with the live one on copies of its traffic, off the callers' path."""
 
+import hashlib
 import logging
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from random import random
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +51,10 @@ class ComparisonTotals:
     dropped_rows: int = 0
     failed_rows: int = 0
 
+    @property
+    def agreement(self) -> float | None:
+        return min(1.0, self.agreed / self.rows) if self.rows else None
+
 
 class Comparison:
     """A canary, or a shadow if `percent` is None. The loop's thread calls `offer`, and its own thread does the rest."""
@@ -68,6 +74,13 @@ class Comparison:
     @property
     def role(self) -> str:
         return "canary" if self.percent else "shadow"
+
+    def takes(self, key: str | None) -> bool:
+        """Say whether a request goes to the canary. One id always goes one way, on every worker and replica."""
+        if key is None:
+            return random() < self.share
+        text = f"{self.batcher.model.version} {key}".encode(errors="replace")
+        return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) < self.share * 2**64
 
     def offer(self, prediction: Prediction) -> None:
         """Queue a copy of one of the live version's predictions, or drop it if too many are waiting."""
@@ -135,6 +148,6 @@ class ComparisonObserver(Observer):
 
     def on_predictions(self, group: PredictionGroup) -> None:
         comparison = self._find(group.model)
-        if comparison is not None and group.result.aligned:
+        if comparison is not None and group.result.aligned and not group.synthetic:
             for prediction in group.predictions:
                 comparison.offer(prediction)

@@ -5,7 +5,7 @@ cost more than most predictions.
 """
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from operator import attrgetter
 from time import perf_counter
@@ -14,10 +14,12 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from denserve_serving.budget import SMALL_BYTES, Budget
-from denserve_serving.inference.allowance import abandoned_error
+from denserve_serving.inference.allowance import Allowance, abandoned_error
 from denserve_serving.inference.encoder import Rows
+from denserve_serving.inference.ids import shared_id
 from denserve_serving.inference.model import Model, Result
 from denserve_serving.scheduling.batcher import Batcher
+from denserve_serving.scheduling.catalog import ModelEntry
 from denserve_serving.scheduling.observers import Observers
 from denserve_serving.scheduling.records import Origin, Prediction, Query
 from denserve_serving.scheduling.registry import LoadingBatcher, Registry
@@ -53,10 +55,18 @@ class Predictor:
         self._max_queue_seconds = max_queue_seconds
         self.reply_thread = ThreadPoolExecutor(1, "denserve-reply")
 
-    def choose(self, query: Query) -> Batcher | LoadingBatcher:
+    def choose(self, query: Query, allowance: Allowance) -> Batcher | LoadingBatcher:
         """Return the batcher of the version that is to answer or, while that loads, a future that callers share."""
-        registry = self._registry
-        return registry.choose(registry.catalog.entry(query.model), query.version)
+        entry = self._registry.catalog.entry(query.model)
+        if entry.comparison is None:
+            return self._registry.choose(entry, query.version)
+        return self._registry.choose(entry, query.version, _id_for_canary(entry, query, allowance))
+
+    async def choose_off_loop(self, query: Query, allowance: Allowance, thread: Executor) -> Batcher | LoadingBatcher:
+        """Do as `choose` does, but read the rows' ids on a thread."""
+        entry = self._registry.catalog.entry(query.model)
+        key = await asyncio.get_running_loop().run_in_executor(thread, _id_for_canary, entry, query, allowance)
+        return self._registry.choose(entry, query.version, key)
 
     def submit(self, batcher: Batcher, rows: Rows, query: Query, caller: Caller) -> None:
         """Start a prediction, which ends in `caller.answer` or `caller.fail`; or refuse it, by raising."""
@@ -76,6 +86,18 @@ class Predictor:
 
     def close(self) -> None:
         self.reply_thread.shutdown(wait=False)
+
+
+def _id_for_canary(entry: ModelEntry, query: Query, allowance: Allowance) -> str | None:
+    """Return the id that a request's rows share, if a canary may take that request."""
+    comparison = entry.comparison
+    if comparison is None or not comparison.share or query.version is not None:
+        return None
+    live = comparison.live
+    column = live.manifest.id_column or comparison.batcher.model.manifest.id_column
+    if column is None:
+        return None
+    return shared_id(query.each_row(allowance), column, live.encoder.names)
 
 
 class _Item(Struct):

@@ -24,6 +24,9 @@ class Query(Protocol):
     def rows(self, model: Model, allowance: Allowance) -> Rows:
         """Encode the rows for `model`. Any thread may call this, and again for another version."""
 
+    def each_row(self, allowance: Allowance) -> Iterator[Any]:
+        """Yield the rows one by one, as lists or dicts, for their ids. A protocol of tensors has none to yield."""
+
     def sent_rows(self, model: Model) -> Iterator[Any] | None:
         """Return the rows as they came, where the encoded ones would have lost something. Any thread may read them.
 

@@ -6,7 +6,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from random import random
 
 from denserve_serving.errors import InputError, LoadError, UnavailableError, show
 from denserve_serving.inference.model import Model
@@ -67,14 +66,17 @@ class Registry:
         self._required = [name for name in self._required if name not in entries or entries[name].live is None]
         return self._required
 
-    def choose(self, entry: ModelEntry, version: int | str | None) -> Batcher | LoadingBatcher:
-        """Return the batcher for a number, a label or neither; or, while it loads, a future that callers share."""
+    def choose(self, entry: ModelEntry, version: int | str | None, key: str | None = None) -> Batcher | LoadingBatcher:
+        """Return the batcher for a number, a label or neither; or, while it loads, a future that callers share.
+
+        `key` is the id that the request's rows share, if there is one.
+        """
         live = entry.live
         comparison = entry.comparison
         if version is None or version == "live":
             if live is None:
                 raise entry.unavailable()
-            if comparison is not None and version is None and random() < comparison.share:
+            if comparison is not None and version is None and comparison.takes(key):
                 return comparison.batcher
             return live
         if comparison is not None and version == comparison.batcher.model.version:

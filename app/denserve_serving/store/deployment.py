@@ -4,6 +4,7 @@ Each change is a pure function from one record to the next.
 """
 
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any, Literal, Self
 
 from pydantic import Field
@@ -63,6 +64,12 @@ class Deployment(Record):
             if event.action == "refused":
                 count += 1
         return count
+
+    @property
+    def changes_of_live(self) -> list[Event]:
+        """The events that made another version live."""
+        events = [event for event in self.history if event.action == "live"]
+        return [next(repeats) for _, repeats in groupby(events, lambda event: event.version)]
 
     def last_event(self, version: int) -> Event | None:
         return next((event for event in reversed(self.history) if event.version == version), None)

@@ -147,6 +147,7 @@ class Distribution(Part):
 class Training(Part):
     target: str
     columns: list[str] = Field(description="The training file's columns, in order.")
+    id_column: str | None = Field(None, description="The column that names whom a row is about, given or found.")
     target_notation: Notation | None = None
     encoding: str | None = Field(None, description="The training file's, if it was text.")
     gap_words: list[str] = Field(description="The file's further words for a missing number or date.")
@@ -188,6 +189,21 @@ class Manifest(Record):
     example: bool | None = None
     samples: Samples | None = None
     training: Training | None = None
+
+    @property
+    def id_column(self) -> str | None:
+        if self.training is None:
+            return None
+        return self.training.id_column or self.training.spec.get("id")
+
+    @property
+    def weight_column(self) -> str | None:
+        return self.training.spec.get("weight") if self.training else None
+
+    @property
+    def target_name(self) -> str:
+        """What its outcomes are called. A model from elsewhere has no name for them."""
+        return self.training.target if self.training else "outcome"
 
     @property
     def target_feature(self) -> Feature | None:

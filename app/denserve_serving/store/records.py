@@ -34,12 +34,12 @@ class Record(Part):
         except ValidationError as error:
             raise LoadError(f"{path.name} is damaged: {first_problem(error)}") from None
 
-    def write(self, path: Path) -> None:
-        write_whole(path, self.model_dump_json(indent=1).encode() + b"\n")
+    def write(self, path: Path, mode: int | None = None) -> None:
+        write_whole(path, self.model_dump_json(indent=1).encode() + b"\n", mode)
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Replace a file in one step, readable by the service's user. The caller is the only writer of `path`."""
+def write_whole(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Replace a file in one step, readable by all unless it has a `mode`. The caller is the only writer of `path`."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         partial.unlink(missing_ok=True)
@@ -47,7 +47,10 @@ def write_whole(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        share(partial, 0o644)
+        if mode is None:
+            share(partial, 0o644)
+        else:
+            partial.chmod(mode)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -247,3 +247,30 @@ tests:
       - eval_time: 4m
         alertname: DenserveRetrainingRefused
         exp_alerts: []
+
+  - name: a model gets worse, and then its nightly job stops
+    interval: 1m
+    input_series:
+      - series: 'denserve_degraded{job="denserve", instance="a", model="churn"}'
+        values: 0 1 1
+      - series: 'denserve_accuracy_age_seconds{job="denserve", instance="a", model="churn"}'
+        values: 0 90000 260000
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: DenserveDegraded
+        exp_alerts: []
+      - eval_time: 1m
+        alertname: DenserveDegraded
+        exp_alerts:
+          - exp_labels: {severity: critical, model: churn}
+            exp_annotations:
+              summary: Recent outcomes for churn are worse than training promised. Its accuracy route has the scores.
+      - eval_time: 1m
+        alertname: DenserveAccuracyStale
+        exp_alerts: []
+      - eval_time: 2m
+        alertname: DenserveAccuracyStale
+        exp_alerts:
+          - exp_labels: {severity: warning, model: churn}
+            exp_annotations:
+              summary: "`denserve outcomes` has not run for churn in three days, so a fall would go unseen."

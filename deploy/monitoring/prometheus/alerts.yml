@@ -95,3 +95,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The gate has refused {{ $labels.model }} {{ $value }} times in a row. `denserve models` has its reasons."
+
+      - alert: DenserveDegraded
+        expr: max by (model) (denserve_degraded{job="denserve"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Recent outcomes for {{ $labels.model }} are worse than training promised. Its accuracy route has the scores."
+
+      - alert: DenserveAccuracyStale
+        expr: min by (model) (denserve_accuracy_age_seconds{job="denserve"}) > 3 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "`denserve outcomes` has not run for {{ $labels.model }} in three days, so a fall would go unseen."

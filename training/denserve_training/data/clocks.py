@@ -10,6 +10,7 @@ from denserve_serving.inference.dates import format_date
 from denserve_serving.runtime.session import Array
 from denserve_training.data.columns import Reading, words_of
 
+SERVED = "time served"  # The clock of rows from the prediction log.
 DAY_SECONDS = 86_400
 YEAR_SECONDS = 365.25 * DAY_SECONDS
 _BIRTH_NAME = re.compile(r"birth|\bborn\b|\bdob\b|\bbday\b|geburt|geboorte|naissance|nacimiento|nascita|nascimento")

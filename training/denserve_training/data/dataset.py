@@ -16,7 +16,7 @@ from denserve_serving.inference.plain_columns import DistinctCells, PlainColumn
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Feature, Holdout, Label, Summary, Task
 from denserve_training.data import holdout, split
-from denserve_training.data.clocks import YEAR_SECONDS
+from denserve_training.data.clocks import SERVED, YEAR_SECONDS
 from denserve_training.data.columns import Reading
 from denserve_training.data.holdout import Fold, RowKeys
 from denserve_training.data.table import Table
@@ -74,14 +74,16 @@ class Dataset:
         return np.asarray(ranks * _TIME_BLOCKS // max(1, len(rows)))
 
 
-def make_dataset(table: Table, earlier: Holdout | None = None, fixed: list[Feature] | None = None) -> Dataset:
+def make_dataset(
+    table: Table, earlier: Holdout | None = None, fixed: list[Feature] | None = None, served_since: float | None = None
+) -> Dataset:
     """Split and encode a table.
 
     `earlier` is another version's split, which is kept where it applies. `fixed` features are those of a model to start
-    from, and keep their encoding.
+    from, and keep their encoding. With `served_since`, only rows that were served from then on are used.
     """
     target = table.target
-    keys = _row_keys(table)
+    keys = row_keys(table)
     used = np.flatnonzero(~np.isnan(target.labels))
     _require_rows(used, "with a label")
     used = used[table.weights[used] > 0]
@@ -90,7 +92,9 @@ def make_dataset(table: Table, earlier: Holdout | None = None, fixed: list[Featu
     for reading in table.features:
         _check_fits_float32(reading.name, reading.values, used)
     clock, time_reason = split.choose_clock(table, keys, used, earlier)
-    if clock is not None and (seconds := table.spec.window_seconds) is not None:
+    if served_since is not None:
+        used = used[table.clocks[SERVED].times[used] >= served_since]
+    elif clock is not None and table.served is None and (seconds := table.spec.window_seconds) is not None:
         used = split.within_window(clock, used, seconds)
         latest = clock.show(np.max(clock.times[used], initial=0))
         _require_rows(used, f"within --window {table.spec.window} of the latest {show(clock.name)}, {latest}")
@@ -157,7 +161,7 @@ def _plain_column(reading: Reading, feature: Feature, order: Array) -> PlainColu
     return values
 
 
-def _row_keys(table: Table) -> RowKeys:
+def row_keys(table: Table) -> RowKeys:
     features = holdout.hash_rows((reading.name, reading.hashable) for reading in table.features)
     labels = holdout.hash_rows([("", _labels_to_hash(table.target))])
     ids = {}
@@ -174,9 +178,10 @@ def _unused_columns(table: Table, features: list[Feature], rule: Holdout) -> fro
     unused = {index for index, reading in enumerate(table.features) if reading.is_unused}
     for place, index in enumerate(calendar.date_columns(features)):
         summary = features[index].summary
-        if rule.time is None or features[index].name != rule.time.column or summary is None:
+        if rule.time is None or rule.time.column not in (features[index].name, SERVED) or summary is None:
             continue
-        if rule.time.cutoff - summary.minimum < YEAR_SECONDS:
+        end = summary.maximum if rule.time.column == SERVED else rule.time.cutoff
+        if end - summary.minimum < YEAR_SECONDS:
             unused.add(len(features) + place * len(calendar.PARTS) + calendar.PARTS.index("month"))
     return frozenset(unused)
 

@@ -66,9 +66,12 @@ def choose_id(
 
 
 def _earlier_id(readings: dict[int, Reading], candidates: Collection[int], earlier: Training | None) -> int | None:
-    if earlier is None or earlier.holdout.rule != holdout.BY_ID:
+    if earlier is None:
         return None
-    name = normalize_text(earlier.holdout.columns[0])
+    name = earlier.holdout.columns[0] if earlier.holdout.rule == holdout.BY_ID else earlier.id_column
+    if name is None:
+        return None
+    name = normalize_text(name)
     return next((at for at in candidates if normalize_text(readings[at].name) == name), None)
 
 

@@ -7,7 +7,7 @@ from denserve_serving.inference.cells import normalize_text
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Holdout, Task, TimeSplit
 from denserve_training.data import holdout
-from denserve_training.data.clocks import Clock
+from denserve_training.data.clocks import SERVED, Clock
 from denserve_training.data.holdout import RowKeys
 from denserve_training.data.table import Table
 from denserve_training.data.time_effect import TimeEffect, find_time_effect
@@ -36,6 +36,10 @@ def choose_clock(table: Table, keys: RowKeys, rows: Array, earlier: Holdout | No
     `earlier` is the split to keep. One in format 1 was made with no look at time, and only a warm start needs it.
     """
     spec = table.spec
+    if table.served is not None:
+        return table.clocks[SERVED], "since they are the most like what comes next"
+    if earlier is not None and earlier.time is not None and earlier.time.column == SERVED:
+        earlier = None
     if spec.time is not None:
         return table.clocks[spec.time], "as --time asks"
     if spec.no_time or (spec.id is not None and spec.window is None):
@@ -56,6 +60,9 @@ def choose_clock(table: Table, keys: RowKeys, rows: Array, earlier: Holdout | No
 def choose_holdout(table: Table, keys: RowKeys, rows: Array, clock: Clock | None, earlier: Holdout | None) -> Holdout:
     """Return the rule for the table's `rows`, whose `keys` are given. It has no reason yet."""
     columns = [reading.name for reading in table.features]
+    if table.served is not None and clock is not None:
+        time = TimeSplit(column=SERVED, cutoff=table.served.cutoff, last=np.nanmax(clock.times[rows]))
+        return Holdout(rule=holdout.BY_TIME, columns=columns, share=holdout.SHARE, time=time)
     if table.entity is not None:
         rule = Holdout(rule=holdout.BY_ID, columns=[table.entity.name], share=holdout.SHARE)
     elif clock is not None:
@@ -90,7 +97,7 @@ def explain_holdout(rule: Holdout, table: Table, time_reason: str) -> str:
     if rule.time is not None:
         cutoff = table.clocks[rule.time.column].show(rule.time.cutoff)
         sentences.append(f"The latest rows by {show(rule.time.column)} are held out, after {cutoff}, {time_reason}.")
-    if table.entity is not None:
+    if table.entity is not None and rule.rule == holdout.BY_ID:
         sentences.append(f"Rows with one {show(table.entity.name)} are held out together, {table.entity.reason}.")
         if rule.repeated:
             sentences.append(f"{plural(len(rule.repeated), 'value')} of it had too many rows to hold out.")

@@ -1,8 +1,8 @@
 """Reads a training file into typed columns, afresh or as an earlier version read its own."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,13 @@ _COLUMN_TYPES: dict[Kind, ColumnType] = {
 }
 
 
+class Served(NamedTuple):
+    """What is known of rows from the prediction log, beside their clock."""
+
+    cutoff: float  # Rows that were served after this are held out.
+    first_served: dict[int, float]  # When each version is first known to have answered.
+
+
 @dataclass(frozen=True)
 class Table:
     columns: list[str]
@@ -45,6 +52,8 @@ class Table:
     notes: list[str]
     spec: Spec  # With each column under its name, so that it holds for a file in another order.
     encoding: str | None
+    served: Served | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

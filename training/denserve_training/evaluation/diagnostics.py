@@ -45,7 +45,7 @@ def feature_strengths(data: Dataset) -> list[float]:
 
 def about_data(table: Table, data: Dataset, strengths: list[float]) -> list[str]:
     """Warn of wild labels, leaks, rare classes, and held-out rows that say little."""
-    notes = []
+    notes = list(table.warnings)
     if table.target.wild is not None:
         notes.append(f"Left out {table.target.wild}. If they are right, give --keep-wild-labels.")
     pairs = zip(data.features, strengths, strict=True)

@@ -1,6 +1,10 @@
 """Answers a table's rows for a version, each by a network of that version that never learned from it."""
 
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 
@@ -11,6 +15,7 @@ from denserve_serving.runtime.session import Array, Session
 from denserve_serving.store.layout import GRAPH, Store, held_out_file
 from denserve_serving.store.manifest import Training
 from denserve_training.data import holdout
+from denserve_training.data.clocks import SERVED
 from denserve_training.data.dataset import Dataset, encode_table
 from denserve_training.data.table import Table
 
@@ -62,9 +67,15 @@ def unseen_answers(store: Store, model: Model, table: Table, data: Dataset) -> A
     training = model.manifest.training
     if training is None:
         return None
+    if table.served is not None:
+
+        def encode(rows: Array) -> Array:
+            return encode_table(table, model.manifest.features, data.order[rows])
+
+        return served_answers(store, model, data.held_out, data.keys, table.served.first_served, encode)
     if data.rule.time is not None and data.rule.rule == holdout.BY_TIME:
-        known_until = _last_time(model, training, data.rule.time.column)
-        if known_until is not None and known_until <= data.rule.time.cutoff:
+        last = _last_time(model, training, data.rule.time.column)
+        if last is not None and last <= data.rule.time.cutoff:
             return answer_folds([model], [data.held_out], table, data)
     if not data.keys.suffice_for(training.holdout):
         return None
@@ -74,6 +85,40 @@ def unseen_answers(store: Store, model: Model, table: Table, data: Dataset) -> A
         return None
     folds = holdout.split_rows(training.holdout, data.keys)
     return answer_folds(networks, [fold.held_out for fold in folds], table, data)
+
+
+def served_answers(
+    store: Store,
+    model: Model,
+    rows: Array,
+    keys: holdout.RowKeys,
+    first_served: Mapping[int, float],
+    encode: Callable[[Array], Array],
+) -> Answers | None:
+    """Answer served rows. Of those that a version may have learned from, answer only any that it held out."""
+    is_new = keys.times[SERVED][rows] > known_until(model, first_served)
+    shares = [(model, rows[is_new])]
+    training = model.manifest.training
+    if training is not None and not is_new.all() and keys.suffice_for(training.holdout):
+        with suppress(LoadError):
+            folds = holdout.split_rows(training.holdout, keys)
+            networks = _load_networks(store, model, training)
+            shares += [
+                (network, np.intersect1d(fold.held_out, rows[~is_new]))
+                for network, fold in zip(networks, folds, strict=True)
+            ]
+    return Answers.join([Answers.of(some, network.predict(encode(some))) for network, some in shares if len(some)])
+
+
+def known_until(model: Model, first_served: Mapping[int, float]) -> float:
+    """Return the time after which no served row can be one that a version learned from."""
+    manifest = model.manifest
+    if manifest.training is None:
+        return -math.inf
+    if (last := _last_time(model, manifest.training, SERVED)) is not None:
+        return last
+    made = datetime.fromisoformat(manifest.created).timestamp() if manifest.created else math.inf
+    return min(made, math.nextafter(first_served.get(model.version, math.inf), 0))
 
 
 def is_fair(model: Model, data: Dataset) -> bool:
@@ -87,10 +132,10 @@ def is_fair(model: Model, data: Dataset) -> bool:
     rule = data.rule
     if rule.rule == holdout.BY_ID and not holdout.has_same_id(rule, training.holdout):
         return False
-    if rule.time is None or holdout.has_same_clock(rule, training.holdout):
+    if rule.time is None or rule.time.column == SERVED or holdout.has_same_clock(rule, training.holdout):
         return True
-    known_until = _last_time(model, training, rule.time.column)
-    return known_until is not None and known_until <= rule.time.cutoff
+    last = _last_time(model, training, rule.time.column)
+    return last is not None and last <= rule.time.cutoff
 
 
 def _last_time(model: Model, training: Training, column: str) -> float | None:

@@ -60,7 +60,7 @@ class ModelFile:
         self._labels_as_written = labels is not None and labels.known_notation.as_written
         if columns.target is not None and labels is not None:
             known[columns.target] = labels
-        self._weight_name = manifest.training.spec.get("weight") if manifest.training else None
+        self._weight_name = manifest.weight_column
         self._weight = None
         if self._weight_name is not None:
             self._weight = self.file.find(self._weight_name)

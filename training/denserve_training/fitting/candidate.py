@@ -64,6 +64,7 @@ def make_candidate(
     training = Training(
         target=table.target.name,
         columns=table.columns,
+        id_column=_id_column(table),
         target_notation=table.target.notation,
         encoding=table.encoding,
         gap_words=_missing_words(table),
@@ -91,6 +92,19 @@ def make_candidate(
     model = load_graph(name, 0, graph, build_manifest(draft, graph, samples, training, example), Device())
     notes = diagnostics.about_data(table, data, strengths) + fit.notes + assessed.notes
     return Candidate(model, files, networks, answers, difference, notes)
+
+
+def draft_model(data: Dataset, network: Network) -> Model:
+    """Make a model that can answer encoded rows, and is not yet a version."""
+    session = Session(network.graph)
+    return Model("draft", 0, _describe(data, session), session)
+
+
+def _id_column(table: Table) -> str | None:
+    """Return the name of the entities' column, unless that is only a quantity that happens to tell them apart."""
+    if table.entity is None or any(each.name == table.entity.name and not each.is_unused for each in table.features):
+        return None
+    return table.entity.name
 
 
 def _network_files(network: Network) -> dict[str, bytes]:

@@ -5,6 +5,7 @@ A champion is a version that the new one must not be worse than: the live one, a
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -13,13 +14,28 @@ from denserve_serving.inference.model import Model
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Scores
 from denserve_training.evaluation.held_out import Answers
+from denserve_training.evaluation.intervals import is_clearly_positive, mean_of
 from denserve_training.evaluation.losses import Losses
 from denserve_training.evaluation.tally import Tally
 from denserve_training.release import gate
-from denserve_training.release.evaluation_set import EvaluationSet
 from denserve_training.release.verdict import Check
 
 _BESIDE_THE_FIT = {"seed", "threshold", "floors"}
+
+
+class JudgedRows(Protocol):
+    """Labelled rows: held out, from a test table, or served."""
+
+    labels: Array
+    weights: Array
+    prior: list[float]
+    is_forecast: bool
+    notes: list[str]
+
+    def clusters(self, rows: Array) -> Array: ...
+
+    def answers(self, champion: Model) -> Answers | None:
+        """Return a version's answers for those of the rows that it never learned from."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +49,7 @@ class Pairing:
 
 @dataclass(frozen=True)
 class Comparison:
-    rows: EvaluationSet
+    rows: JudgedRows
     new: Model
     answers: Answers  # The new version's.
 
@@ -77,6 +93,16 @@ class Comparison:
         if self._lead(best) > 0:
             return checks, self.new.version
         return checks, best.champion.version
+
+    def why_no_gain(self, live: Pairing) -> str | None:
+        """Object, short of a refusal, to a version that learned from far fewer rows and is not clearly better."""
+        ours, theirs = (model.manifest.training for model in (self.new, live.champion))
+        if ours is None or theirs is None or ours.rows >= theirs.rows / 2:
+            return None
+        losses = self.losses(live.ours)
+        if is_clearly_positive(mean_of(self.losses(live.theirs).own - losses.own, losses.clusters)):
+            return None
+        return f"it is not clearly better, and learned from {ours.rows:,} rows to the live version's {theirs.rows:,}"
 
     def decisions(self, live: Model, pairing: Pairing | None) -> list[Check]:
         """Check that no class's recall ends. With no `pairing`, only a change of threshold can be checked."""

@@ -52,8 +52,8 @@ def review_data(
     return DataReview(broken, finding, [new.manifest.features[index].name for index in repaired])
 
 
-def settle_by_test(finding: Finding, on_test: Comparison, checks: list[Check]) -> Check:
-    """Pass a finding if the new version has passed its `checks` on the test table, whose shares agree with it."""
+def settle_by_test(finding: Finding, on_test: Comparison, checks: list[Check], evidence: str) -> Check:
+    """Pass a finding if the new version has passed its `checks` on the `evidence`, whose shares agree with it."""
     if finding.cause == "inverted":  # The test table may come from the same export.
         return _check(finding, False)
     is_borne_out = all(check.passed for check in checks)
@@ -61,8 +61,8 @@ def settle_by_test(finding: Finding, on_test: Comparison, checks: list[Check]) -
         rows = on_test.answers.rows
         is_borne_out &= finding.shift.is_borne_out_by(on_test.rows.labels[rows], on_test.rows.weights[rows])
     if is_borne_out:
-        return _check(finding, True, "The test file bears the new version out")
-    return _check(finding, False, "The test file does not bear the new version out")
+        return _check(finding, True, f"{evidence} bears the new version out")
+    return _check(finding, False, f"{evidence} does not bear the new version out")
 
 
 def settle_without_test(finding: Finding, is_tried: bool) -> Check:

@@ -54,7 +54,8 @@ def broken_data(records: Records, table: Table, repaired: Collection[int]) -> li
     pairs = enumerate(zip(records.live.features, records.new.features, strict=True))
     jumps = [_jump(old, new) for index, (old, new) in pairs if index not in repaired]
     found = [text for text in jumps if text is not None][:_MAX_SHOWN]
-    if after.rows < before.rows / 2 and after.spec.get("window") == before.spec.get("window"):
+    is_windowed = table.served is not None or after.spec.get("window") != before.spec.get("window")
+    if after.rows < before.rows / 2 and not is_windowed:
         found.append(f"it has {after.rows:,} rows, under half of the live version's {before.rows:,}")
     then = before.holdout.time
     now = after.holdout.time

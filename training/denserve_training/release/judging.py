@@ -12,7 +12,7 @@ from denserve_training.evaluation.held_out import Answers
 from denserve_training.evaluation.losses import Losses
 from denserve_training.evaluation.threshold import pick_threshold
 from denserve_training.release import gate
-from denserve_training.release.comparison import Comparison
+from denserve_training.release.comparison import Comparison, JudgedRows
 from denserve_training.release.data_review import DataReview, review_data, settle_by_test, settle_without_test
 from denserve_training.release.evaluation_set import EvaluationData, EvaluationSet, open_set
 from denserve_training.release.rollouts import first_loadable
@@ -99,16 +99,22 @@ def _compare(
         text = f"the live version learned from a leak in {show_all(review.repaired)}, which this data does not have"
         checks.append(Check("leak", True, text))
 
-    is_tested = evaluation.test is not None
     finding = review.finding
+    is_served = evaluation.training is not None and evaluation.training.table.served is not None
     is_tried = is_trial and finding is not None and finding.cause == "changed"
+    # The latest rows that were served settle a doubt as a test table does.
+    is_tested = evaluation.test is not None or (is_served and finding is not None and not is_tried)
+    holds = None
+    if is_served and finding is None and pairing is not None:
+        holds = comparison.why_no_gain(pairing)
     if is_tested or pairing is None or review.repaired or _neither_has_skill(live, losses):
         checks.append(gate.beats_baseline(new.manifest.task, losses))
     elif not is_tried:  # Held-out rows from after a change cannot show what was learned from them.
         checks.append(gate.not_worse_than_baseline(new.manifest.task, losses))
     if finding is not None:
         if is_tested:
-            checks.insert(0, settle_by_test(finding, comparison, checks))
+            evidence = "The test file" if evaluation.test is not None else "What was served last"
+            checks.insert(0, settle_by_test(finding, comparison, checks, evidence))
         else:
             checks.insert(0, settle_without_test(finding, is_tried))
         pairing = None  # With other labels, the live version's recall is no standard.
@@ -119,7 +125,7 @@ def _compare(
     except InputError as error:
         checks.append(Check("goal", False, str(error)))
     checks += gate.floors(evaluation.floors, comparison.scores())
-    return Verdict([*review.objections, *checks, *_file_notes(comparison.rows)], best)
+    return Verdict([*review.objections, *checks, *_file_notes(comparison.rows)], best, holds)
 
 
 def _neither_has_skill(live: Model, losses: Losses) -> bool:
@@ -154,7 +160,7 @@ def _require_loss(comparison: Comparison) -> None:
         raise InputError(_NO_LOSS)
 
 
-def _file_notes(rows: EvaluationSet) -> list[Check]:
+def _file_notes(rows: JudgedRows) -> list[Check]:
     return [Check("file", True, f"in the test file: {note.rstrip('.')}") for note in rows.notes]
 
 

@@ -10,6 +10,7 @@ from denserve_serving.errors import show, show_all
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.manifest import Estimate, Training
 from denserve_training.data.binned import bin_column, centred_targets, explained_share
+from denserve_training.data.clocks import SERVED
 from denserve_training.data.dataset import Dataset
 from denserve_training.data.holdout import has_same_clock, has_same_id
 from denserve_training.evaluation.assessment import held_out_prior
@@ -232,6 +233,8 @@ def _losses(data: Dataset, rows: Array, values: Array, prior: list[float]) -> Lo
 def _is_same_split(one: Training, other: Training) -> bool:
     if one.spec.get("weight") != other.spec.get("weight"):
         return False
+    if other.holdout.time is not None and other.holdout.time.column == SERVED:  # Every promise is about such rows.
+        return True
     return has_same_id(one.holdout, other.holdout) and has_same_clock(one.holdout, other.holdout)
 
 

@@ -137,6 +137,8 @@ def _settled_state(deployment: Deployment, version: int, rollout: Rollout) -> Ac
 def _state_for(deployment: Deployment, verdict: Verdict, rollout: Rollout) -> Action:
     if not verdict.passed:
         return "refused"
+    if verdict.holds and rollout.action == "live":
+        return "held"
     if deployment.live is None and rollout.is_trial:  # It has nothing to run beside.
         return "live"
     return rollout.action

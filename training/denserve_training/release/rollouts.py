@@ -11,6 +11,7 @@ from denserve_serving.store.deployment import Action, Deployment
 from denserve_serving.store.layout import Store
 from denserve_serving.store.live import live_candidates
 from denserve_serving.store.writer import editing
+from denserve_training.release.verdict import Verdict
 
 
 def first_loadable(store: Store, name: str, versions: Iterable[int]) -> Model | None:
@@ -39,8 +40,19 @@ def live_model(store: Store, name: str) -> Model | None:
     return first_loadable(store, name, live_candidates(store, name, store.deployment(name)))
 
 
-def promote(store: Store, name: str, version: int, percent: float | None, shadow: bool, force: bool) -> Deployment:
-    """Make a version live, or a canary of `percent`, or a shadow. `force` overrules the gate's objections."""
+def promote(
+    store: Store,
+    name: str,
+    version: int,
+    percent: float | None,
+    shadow: bool,
+    force: bool,
+    on_outcomes: tuple[int, Verdict] | None = None,
+) -> Deployment:
+    """Make a version live, or a canary of `percent`, or a shadow. `force` overrules the gate's objections.
+
+    `on_outcomes` is the live version that it was judged against on outcomes, and the verdict.
+    """
     store.require(name, version)
     with editing(store) as writer:
         before = current_deployment(store, name)
@@ -59,9 +71,16 @@ def promote(store: Store, name: str, version: int, percent: float | None, shadow
             raise InputError(f"version {version} cannot run beside the live one: {'; '.join(objections)}")
         if version in before.refused:
             objections.append(_refusal_of(before, version))
+        reason = "promoted"
+        if on_outcomes is not None and version != before.live:
+            champion, verdict = on_outcomes
+            reason = f"promoted on outcomes: {verdict.reason}"
+            if not verdict.passed:
+                objections.append(f"on outcomes, {verdict.reason}")
+            elif live is None or live.version != champion:
+                objections.append(f"it was judged against version {champion}, which is no longer live")
         if objections and not force:
             raise RefusedError(f"version {version} was not promoted: {'; '.join(objections)}. --force overrules this")
-        reason = "promoted"
         if objections:
             reason = f"forced, although {'; '.join(objections)}"
         if beside:

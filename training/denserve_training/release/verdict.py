@@ -18,6 +18,7 @@ FIRST = Check("first", True, "it is the first live version")
 class Verdict:
     checks: list[Check]
     best: int | None = None  # The version with the lowest loss, where losses were compared.
+    holds: str | None = None  # Why a version that passes should not replace the live one.
 
     @property
     def passed(self) -> bool:
@@ -25,5 +26,7 @@ class Verdict:
 
     @property
     def reason(self) -> str:
+        if self.passed and self.holds:
+            return self.holds
         shown = [check for check in self.checks if not check.passed] or self.checks[:1]
         return "; ".join(check.reason for check in shown)

@@ -17,7 +17,7 @@ from denserve_training.tables.encoding import Text
 from denserve_training.tables.notes import Notes
 
 # What the log says of a request is no feature, and its answer would give the label away.
-_LOG_FIELDS = {"time", "request_id", "model", "version", "id", "features", "prediction", "probability"}
+_LOG_FIELDS = {"time", "request_id", "model", "version", "row", "id", "features", "prediction", "probability"}
 _MAX_OBJECT_CHARACTERS = 16 << 20
 _BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff]*")
 

@@ -24,4 +24,5 @@ export const predict = (body) => post("predict", body);
 export const explain = (body) => post("explain", body);
 export const listModels = async () => (await call("models")).json();
 export const readDrift = async (name) => (await call(`${modelPath(name)}/drift`)).json();
+export const readAccuracy = async (name) => (await call(`${modelPath(name)}/accuracy`)).json();
 export const readReport = async (name, version) => (await call(`${modelPath(name)}/versions/${version}/report`)).text();

@@ -1,5 +1,6 @@
 // Follows the store, the model named in the address, and the key.
-import { forgetKey, hasKey, keepKey, listModels, readDrift } from "./api.js";
+import { showAccuracy, showNoAccuracy } from "./accuracy.js";
+import { forgetKey, hasKey, keepKey, listModels, readAccuracy, readDrift } from "./api.js";
 import { openBench } from "./bench.js";
 import { byId, make, update } from "./dom.js";
 import { showDrift, showNoDrift, showStatus } from "./status.js";
@@ -23,6 +24,7 @@ function showModel(model) {
   if (identity === benched) return;
   benched = identity;
   showNoDrift("");
+  showNoAccuracy("");
   if (model.version !== null) openBench(model);
 }
 
@@ -50,10 +52,12 @@ async function refresh() {
   showModels(store.models, model);
   if (!model) return;
   showModel(model);
-  const [drift] = await Promise.allSettled([readDrift(model.name)]);
+  const [drift, accuracy] = await Promise.allSettled([readDrift(model.name), readAccuracy(model.name)]);
   if (ticket !== latest) return;
   if (drift.value) showDrift(drift.value);
   else showNoDrift(drift.reason.message);
+  if (accuracy.value) showAccuracy(accuracy.value);
+  else showNoAccuracy(accuracy.reason.message);
 }
 
 byId("sign-in").onsubmit = (event) => {

@@ -10,20 +10,29 @@ import orjson
 _NAME = re.compile(r"predictions-[0-9]{19}-[1-9][0-9]*\.jsonl")
 _LINE_START = b'{"time":"'
 _REQUIRED_KEYS = frozenset({"time", "request_id", "model", "version", "features", "prediction"})
-_ALL_KEYS = _REQUIRED_KEYS | {"id", "probability"}
+_ALL_KEYS = _REQUIRED_KEYS | {"row", "id", "probability"}
 
 
 def new_log_file(folder: Path) -> Path:
     return folder / f"predictions-{time.time_ns():019d}-{os.getpid()}.jsonl"
 
 
-def own_log_files(folder: Path) -> list[Path]:
-    """List the files that a prediction log wrote, newest first."""
+def writer_of(log_file: Path) -> str:
+    return log_file.stem.rpartition("-")[2]
+
+
+def named_log_files(folder: Path) -> list[Path]:
+    """List the files that are named as a prediction log's are, oldest first. A user may have rewritten one."""
     with os.scandir(folder) as entries:
         named = [
             Path(entry) for entry in entries if _NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False)
         ]
-    return sorted(filter(_starts_as_a_log, named), reverse=True)
+    return sorted(named)
+
+
+def own_log_files(folder: Path) -> list[Path]:
+    """List the files that a prediction log wrote, and so may delete, newest first."""
+    return list(filter(_starts_as_a_log, reversed(named_log_files(folder))))
 
 
 def _starts_as_a_log(path: Path) -> bool:
