@@ -46,6 +46,8 @@ def report_rollout(
     if published.state == "held" and verdict.holds:
         lines.append(f"Gate: held back: {verdict.holds}.")
     lines.append(f"{model.name} version {published.version} {_STATES[published.state]}.")
+    if value.get("report"):
+        lines.append(f"Its report is at {value['report']}")
     lines += _next_steps(arguments, model, published)
     head = {
         "model": model.name,

@@ -1,55 +1,22 @@
 """The console and /docs, in Chromium."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 import time
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import ROOT, run, serving, write_bare, write_csv, write_dense
 from support.churn import DAY, append_log, customers, lines_for
+from support.pages import KEY, accessibility_faults, enter, fits, run_copied
 
 import denserve
 
-KEY = "console-test-key"
 FEATURE = "<img src=x onerror=alert(1)>'$(touch ran)`touch ran`\\é!"
 CATEGORY = "</option><script>alert(2)</script>';touch ran;'"
 CLASS = "<b onclick=alert(3)>" + "long" * 20
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*FLAGS, "--disable-sync", "--no-first-run"])
-
-
-@pytest.fixture
-def visit(browser):
-    """Any page fails its test by asking another host, breaking its policy, throwing, or opening an alert."""
-    context, faults = browser.new_context(permissions=["clipboard-read", "clipboard-write"]), []
-
-    def open_page(server, path="/", width=1280):
-        origin, page = f"http://127.0.0.1:{server.port}", context.new_page()
-        page.set_viewport_size({"width": width, "height": 900})
-        page.route(lambda url: not url.startswith(origin + "/"), lambda r: (faults.append(r.request.url), r.abort()))
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.goto(origin + path)
-        return page
-
-    yield open_page
-    context.close()
-    assert not faults
 
 
 @pytest.fixture(scope="module")
@@ -67,28 +34,6 @@ def keyed(browser, tmp_path_factory):
     with serving(store, env={"DENSERVE_API_KEYS": KEY}) as server:
         server.headers["Authorization"] = f"Bearer {KEY}"
         yield server
-
-
-def enter(page, label, text):
-    page.get_by_label(label, exact=True).fill(text)
-    page.keyboard.press("Enter")
-    return page
-
-
-def run_copied(page, folder):
-    page.get_by_role("button", name="Copy").click()
-    expect(page.locator("#copied")).to_have_text("Copied")
-    line = page.evaluate("navigator.clipboard.readText()")
-    assert line.isascii()
-    assert line.isprintable()
-    assert KEY not in line
-    environment = {"PATH": os.environ["PATH"], "DENSERVE_API_KEY": KEY}
-    done = subprocess.run(["sh", "-c", line], cwd=folder, env=environment, capture_output=True, timeout=30, check=True)
-    return json.loads(done.stdout)
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth <= document.documentElement.clientWidth")
 
 
 def test_the_form_and_the_slider_give_what_the_copied_command_gives(visit, server, tmp_path):
@@ -124,7 +69,7 @@ def test_the_region_shows_the_decision_that_a_click_gets(visit, server):
     box = canvas.bounding_box()
     for x, y, good in [(0.3, 0.65, True), (0.7, 0.3, False), (0.05, 0.65, False), (0.25, 0.4, True)]:
         canvas.click(position={"x": x * box["width"], "y": y * box["height"]})
-        expect(page.locator("#decision")).to_have_text(str(int(good)))
+        expect(page.locator("#decision")).to_have_text(f"good = {good:d}")
         assert float(page.get_by_label("temperature").input_value()) == pytest.approx(150 + 135 * x, abs=1.5)
         assert float(page.get_by_label("duration").input_value()) == pytest.approx(15.5 - 4 * y, abs=0.05)
         assert blue_at(x, y) == good
@@ -142,8 +87,8 @@ def test_the_keyboard_alone_works_it(visit, server):
         pytest.fail(f"Tab does not reach {target}")
 
     page = visit(server)
-    tab_to(page.get_by_role("link", name="unit"))
-    page.keyboard.press("Enter")
+    tab_to(page.get_by_label("Model"))
+    page.keyboard.type("u")
     tab_to(page.get_by_label("x1"))
     page.keyboard.type("4\n")
     expect(page.locator("#decision")).to_have_text("1")
@@ -190,7 +135,7 @@ def test_a_key_opens_versions_and_reports_and_is_kept_for_the_tab_only(visit, ke
     page.locator("#version").select_option("2")
     expect(page.locator("#curl")).to_contain_text('"version":2')
     page.get_by_role("button", name="Report of coffee, version 1").click()
-    report = page.frame_locator("iframe[sandbox='']")
+    report = page.frame_locator("iframe[sandbox='allow-same-origin']")
     expect(report.get_by_role("heading", level=1)).to_have_text("coffee, version 1")
     page.keyboard.press("Escape")
     assert KEY not in page.content() + page.url + str(page.context.storage_state())
@@ -211,9 +156,10 @@ def test_drift_and_traffic_show_and_the_consoles_own_rows_are_no_drift(visit, ke
 
 def test_hostile_names_stay_text_on_the_page_and_in_the_command(visit, keyed, tmp_path):
     page = enter(visit(keyed, "/#odd", width=320), "API key", KEY)
-    page.locator("#fields select").select_option(label=CATEGORY)
+    expect(page.locator("#fields option").first).to_have_attribute("value", CATEGORY)
+    page.get_by_label("__proto__").fill(CATEGORY)
     enter(page, FEATURE, "2")
-    expect(page.locator("#decision")).to_have_text(CLASS)
+    expect(page.locator("#decision")).to_have_text(f"y = {CLASS}")
     expect(page.locator("#contributions th")).to_have_text([FEATURE, "__proto__"])
     assert page.locator("main :is(img, script, b)").count() == 0
     assert fits(page)
@@ -271,3 +217,4 @@ def test_accuracy_is_drawn_by_week_with_each_change_of_version(visit, tmp_path):
         assert boxes[0]["x"] < boxes[1]["x"] < boxes[2]["x"]
         assert boxes[2]["y"] > max(boxes[0]["y"], boxes[1]["y"]) + 50
         expect(chart.locator(".change")).to_have_count(2)
+        assert accessibility_faults(page) == []

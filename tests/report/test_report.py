@@ -17,7 +17,7 @@ def train(folder, columns, *options, status=0):
 
 
 def section(page, name):
-    return re.search(f'<section id="{name}">(.*?)</section>', page, re.DOTALL)[1]
+    return re.search(f'<section id="{name}"[^>]*>(.*?)</section>', page, re.DOTALL)[1]
 
 
 def table(page, name):
@@ -115,3 +115,39 @@ def test_only_training_needs_the_plotting_libraries(tmp_path):
     same = spawn(*again, 8, env=env)
     assert "nothing is trained" in same.out + same.err
     assert "the report needs matplotlib" in spawn(*again, 9, env=env, status=1).err
+
+
+def words(page, name):
+    return " ".join(unescape(re.sub("<[^>]*>", "", section(page, name))).split())
+
+
+def test_noise_gets_a_plain_verdict_first(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 600))
+    page, _ = train(tmp_path, {"x": x, "z": x[::-1], "y": (y > 0).astype(int)}, status=None)
+    assert page.index("<section") == page.index('<section id="verdict"')
+    assert words(page, "verdict").startswith("Is it good? No.")
+    assert "Nothing that is shown to hold" in words(page, "drivers")
+    assert "denserve threshold" not in words(page, "advice")
+    assert "Passed" not in page
+
+
+def test_it_names_the_driver_and_the_weak_spot_and_its_command_sets_the_threshold(tmp_path):
+    random = np.random.default_rng(0)
+    x, other = random.normal(size=(2, 6000))
+    town = random.choice(["Oslo", "Bergen", "Bodø"], 6000)
+    odds = np.where(town == "Bodø", -1, 1.5 * x - 3.5)
+    page, _ = train(tmp_path, {"other": other, "x": x, "town": town, "y": 1 * (odds + random.logistic(size=6000) > 0)})
+    assert re.search(
+        r"x has \d+% of the influence. The chance of y = 1 is \d+% where it is over 0", words(page, "drivers")
+    )
+    assert "other" not in words(page, "drivers")
+    assert 'Where town is "Bodø"' in words(page, "failures")
+    threshold, command = re.search(r"use ([\d.]+): denserve (threshold m f1)", words(page, "advice")).groups()
+    assert run(*command.split(), "--models", tmp_path / "s", "--json").json["threshold"] == float(threshold)
+    assert "with a threshold of " + threshold in (tmp_path / "s/m/2/report.html").read_text()
+
+
+def test_training_says_where_the_report_is(tmp_path):
+    path = write_csv(tmp_path / "data.csv", coffee())
+    ran = run("train", path, "--target", "y", "--name", "m", "--models", tmp_path / "s", "--epochs", 8)
+    assert f"Its report is at {tmp_path}/s/m/1/report.html" in ran.out.splitlines()[-3:]

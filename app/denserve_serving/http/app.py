@@ -5,10 +5,11 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from denserve_serving.console import routes as console_routes
-from denserve_serving.errors import DenserveError, show
+from denserve_serving.errors import DenserveError, InputError, show
 from denserve_serving.http import outcome_routes, protocol_routes, routes
 from denserve_serving.http.middleware import AccessMiddleware
 from denserve_serving.http.openapi import openapi_document
@@ -39,6 +40,7 @@ def create_app(settings: Settings) -> FastAPI:
         exception_handlers={
             DenserveError: _handle_error,
             HTTPException: _handle_routing_error,
+            RequestValidationError: _handle_bad_parameter,
             Exception: _handle_error,
         },
     )
@@ -60,6 +62,11 @@ async def _handle_error(request: Request, error: Exception) -> Response:
         invalid_status = 400
     reply = error_reply(error, invalid_status)
     return Response(reply.body, reply.status, {name.decode(): value.decode() for name, value in reply.headers})
+
+
+async def _handle_bad_parameter(request: Request, error: RequestValidationError) -> Response:
+    problem = error.errors()[0]
+    return await _handle_error(request, InputError(f"{show(problem['loc'][-1])}: {problem['msg']}", "invalid_field"))
 
 
 async def _handle_routing_error(request: Request, error: HTTPException) -> Response:

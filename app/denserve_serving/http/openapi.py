@@ -63,4 +63,8 @@ def _add_examples(document: dict[str, Any], catalog: Catalog) -> None:
         names[name] = {"value": name}
     for path in ("/predict", "/explain"):
         document["paths"][path]["post"]["requestBody"]["content"]["application/json"]["examples"] = bodies
-    document["paths"]["/models/{name}"]["get"]["parameters"][0]["examples"] = names
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            for parameter in operation.get("parameters", []):
+                if parameter["name"] == "name":
+                    parameter["examples"] = names

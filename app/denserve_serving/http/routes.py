@@ -50,9 +50,9 @@ async def ready(request: Request, service: RunningService) -> Health:
     return Health(status="ready")
 
 
-@router.get("/models", responses=refusals())
-async def list_models(service: RunningService) -> ModelList:
-    """Every model in the store."""
+@router.get("/models", responses=refusals(422))
+async def list_models(service: RunningService, brief: bool = False) -> ModelList:
+    """Every model in the store. With `brief`, only its versions, traffic and failures."""
     catalog = service.registry.catalog
     samples = service.metrics.read()
     return ModelList(
@@ -60,7 +60,7 @@ async def list_models(service: RunningService) -> ModelList:
         device=service.registry.device.name,
         device_reason=service.registry.device.reason,
         error=catalog.failure,
-        models=[describe_model(entry, samples) for entry in catalog.entries.values()],
+        models=[describe_model(entry, samples, brief) for entry in catalog.entries.values()],
     )
 
 

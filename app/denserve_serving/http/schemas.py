@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from denserve_serving.store.deployment import Event
 from denserve_serving.store.manifest import Cell, Feature, Intervals, Label, Scores, Task
 
 
@@ -71,7 +72,25 @@ class Failure(BaseModel):
     error: str
 
 
-class ComparisonInfo(BaseModel):
+class VersionInfo(BaseModel):
+    """What may differ between the versions of a model that take traffic."""
+
+    created: str | None = None
+    device: str | None = Field(None, description="`cuda` where passes of `crossover_rows` or more run on the GPU.")
+    device_reason: str | None = None
+    crossover_rows: int | None = Field(None, description="Smaller passes run on the CPU. Null where all do.")
+    feature_details: list[Feature] | None = None
+    threshold: float | None = None
+    scores: Scores | None = Field(None, description="On held-out rows.")
+    intervals: Intervals | None = Field(None, description="Each score's 95% interval.")
+    held_out_rows: int | None = None
+    held_out_positives: int | None = None
+    baseline: Scores | None = None
+    max_interval: float | None = Field(None, description="The highest `interval` that a request may ask for.")
+    example: list[Cell] | None = Field(None, description="A row made up from summary figures.")
+
+
+class ComparisonInfo(VersionInfo):
     """A canary or shadow, and how it compares on copies of the requests that the live version answered."""
 
     version: int
@@ -93,7 +112,7 @@ class Traffic(BaseModel):
     rows_by_device: dict[str, int]
 
 
-class ModelInfo(BaseModel):
+class ModelInfo(VersionInfo):
     name: str
     version: int | None = Field(description="The version that answers now.")
     live: int | None = Field(description="The version that should: it differs only where that one failed to load.")
@@ -103,20 +122,11 @@ class ModelInfo(BaseModel):
     traffic: Traffic
     canary: ComparisonInfo | None = None
     shadow: ComparisonInfo | None = None
-    device: str | None = Field(None, description="`cuda` where passes of `crossover_rows` or more run on the GPU.")
-    device_reason: str | None = None
-    crossover_rows: int | None = Field(None, description="Smaller passes run on the CPU. Null where all do.")
     task: Task | None = None
+    target: str | None = Field(None, description="The name of what it predicts, if it was trained here.")
     features: list[str] | None = None
-    feature_details: list[Feature] | None = None
     classes: list[Label] | None = None
-    threshold: float | None = None
-    scores: Scores | None = Field(None, description="On held-out rows.")
-    intervals: Intervals | None = Field(None, description="Each score's 95% interval.")
-    held_out_rows: int | None = None
-    held_out_positives: int | None = None
-    baseline: Scores | None = None
-    example: list[Cell] | None = Field(None, description="A row made up from summary figures.")
+    history: list[Event] = Field([], description="The latest changes to its traffic, with their reasons, oldest first.")
     failures: list[Failure]
 
 

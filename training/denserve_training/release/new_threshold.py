@@ -31,7 +31,7 @@ from denserve_training.release.publishing import Published, Rollout, publish
 from denserve_training.release.rollouts import first_loadable
 from denserve_training.release.verdict import Check, Verdict
 
-_BANNER = re.compile(rb'<body>\n(<p id="threshold">.*?</p>\n)?')
+_BANNER = re.compile(rb'(<body>\n(?:<main>\n)?)(?:<p id="threshold">.*?</p>\n)?')
 
 
 @dataclass(frozen=True)
@@ -163,6 +163,6 @@ def _files(store: Store, live: Model, threshold: float) -> dict[str, bytes]:
             f"This version has the network below, with a threshold of {threshold:g}. The report is the one from its "
             "training, so its figures about decisions are at the threshold that it had then."
         )
-        banner = f'<body>\n<p id="threshold"><strong>{html.escape(text)}</strong></p>\n'
+        banner = f'\\1<p id="threshold"><strong>{html.escape(text)}</strong></p>\n'
         files[REPORT] = _BANNER.sub(banner.encode(), files[REPORT], count=1)
     return files

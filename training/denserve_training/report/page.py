@@ -1,5 +1,6 @@
 """Gathers a version's report, and fills in its page once the gate has given its verdict."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -20,7 +21,7 @@ from denserve_training.fitting.candidate import Candidate
 from denserve_training.fitting.fit import Fit
 from denserve_training.release.publishing import Published
 from denserve_training.release.verdict import Verdict
-from denserve_training.report import charts, findings, importance
+from denserve_training.report import charts, findings, importance, summary
 
 # The charts, and then importance, may each predict this much. Work is counted, not timed, so a report is repeatable.
 _MAX_ROWS = 50_000
@@ -41,10 +42,12 @@ class TrainingReport:
 
     def render(self, verdict: Verdict, published: Published | None) -> bytes:
         manifest = self.model.manifest
+        assert manifest.training is not None
         page = _template().render(
             name=self.model.name,
             manifest=manifest,
             training=manifest.training,
+            grade=summary.grade(manifest, manifest.training),
             columns=self.columns,
             notes=self.notes,
             loss=loss_name(manifest.task),
@@ -79,7 +82,9 @@ def _held_out_sections(candidate: Candidate, answers: Answers, data: Dataset, bu
     for index, fold in enumerate(data.folds):
         networks[np.isin(sample.rows, fold.held_out)] = index
     held_out = importance.HeldOutRows(data.rows[sample.rows], labels, values, networks)
-    sections = {"rows": count, "importance": importance.measure(candidate.held_out_networks, held_out, budget_rows)}
+    measured = importance.measure(candidate.held_out_networks, held_out, budget_rows)
+    sections: dict[str, Any] = {"rows": count, "importance": measured}
+    sections["summary"] = summary.summarise(model, held_out, data.clusters(sample.rows), measured)
     if data.task != "regression":
         return sections | _classifier_sections(model, values, labels)
     residuals = findings.residuals(values, labels, float(data.labels.std()))
@@ -121,6 +126,17 @@ def _number(value: float | None) -> str:
     return f"{value:.4g}"
 
 
+def _percent(share: float | None) -> str:
+    """Round to whole percents, but never to 0% or 100% from anything else."""
+    if share is None:
+        return _number(None)
+    nearest_end = min(share, 1 - share)
+    decimals = 0
+    if 0 < nearest_end < 0.01:
+        decimals = min(4, -math.floor(math.log10(100 * nearest_end)))
+    return f"{share:.{decimals}%}"
+
+
 @cache
 def _template() -> Template:
     environment = Environment(
@@ -130,5 +146,5 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=_number, plural=plural)
+    environment.filters.update(number=_number, percent=_percent, plural=plural)
     return environment.get_template("page.html")

@@ -1,5 +1,6 @@
 // Draws a model's score against its outcomes, week by week, with each change of version marked.
-import { byId, figure, make, note, table, update } from "./dom.js";
+import { byId, make, note, table, update } from "./dom.js";
+import { count, figure } from "./words.js";
 
 const SCORES = { auc: "AUC", accuracy: "Accuracy", rmse: "RMSE" };
 const WEEK = 7 * 86_400_000;
@@ -58,12 +59,12 @@ export function showAccuracy({ degraded, reason, updated, outcomes, unmatched, v
   const name = Object.keys(SCORES).find((each) => periods.some(({ scores }) => each in scores));
   if (name) {
     const lines = Object.entries(versions).reverse().map(([version, scored]) => [
-      `Version ${version}`, `${scored.rows.toLocaleString("en")} rows`, `${SCORES[name]} ${withInterval(scored, name)}`,
+      `Version ${version}`, `${count(scored.rows)} rows`, `${SCORES[name]} ${withInterval(scored, name)}`,
       name in scored.training ? `${figure(scored.training[name])} in training` : ""]);
     parts.push(chart(periods.filter(({ scores }) => name in scores), changes, name), table(lines));
   }
   if (trial) parts.push(make("p", {}, `The gate would ${trial.passed ? "pass" : "refuse"} version ${trial.version}: ${trial.reason}.`));
-  const counts = `${outcomes.toLocaleString("en")} outcomes, of which ${unmatched.toLocaleString("en")} match no prediction`;
+  const counts = `${count(outcomes)} outcomes, of which ${count(unmatched)} match no prediction`;
   update(byId("accuracy"), ...parts, note(`${counts}. As of ${updated.replace("T", " ").replace("Z", " UTC")}.`));
 }
 

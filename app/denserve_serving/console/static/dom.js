@@ -1,5 +1,7 @@
 // Builds elements. Children are nodes or text, never markup, so a name from a data file stays text.
 
+const UNSCROLLED_ROWS = 10;
+
 export const byId = (id) => document.getElementById(id);
 
 export function make(tag, properties = {}, ...children) {
@@ -8,14 +10,14 @@ export function make(tag, properties = {}, ...children) {
   return element;
 }
 
-export const note = (text) => make("p", { className: "note" }, text);
-
-export const figure = (value) => String(Number(value.toPrecision(4)));
+/** The service's messages start in lower case, and a note is a sentence. */
+export const note = (text) => make("p", { className: "note" }, text.replace(/^./, (first) => first.toUpperCase()));
 
 export function table(rows, className = "") {
   const lines = rows.map(([head, ...cells]) =>
     make("tr", {}, make("th", { scope: "row" }, head), ...cells.map((cell) => make("td", {}, cell))));
-  return make("div", { className: "scroll" }, make("table", { className }, ...lines));
+  const element = make("table", { className }, ...lines);
+  return rows.length > UNSCROLLED_ROWS ? make("div", { className: "scroll", tabIndex: 0 }, element) : element;
 }
 
 /** `from`, `to` and `mark` are shares of the track's width. */

@@ -1,7 +1,8 @@
 // Draws a two-feature model's answers over a grid, and lets a click or an arrow key pick a point.
 import { predict } from "./api.js";
-import { byId, figure, make, note } from "./dom.js";
+import { byId, make, note } from "./dom.js";
 import { isNumeric } from "./form.js";
+import { figure, named } from "./words.js";
 
 const CELLS = 80, KEY_STEP = 0.02, UNKNOWN_RANGE = { minimum: -10, maximum: 10 };
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowDown: [0, -1], ArrowUp: [0, 1] };
@@ -40,12 +41,12 @@ function colours({ predictions, probabilities, classes }, threshold) {
   return [cells, classes.map((label, index) => [classColour(index, 1), String(label)])];
 }
 
-export function buildRegion(features, target, onPick) {
+export function buildRegion(model, features, target, onPick) {
   const [across, upward] = features.map(axis);
   const canvas = make("canvas", { width: CELLS, height: CELLS }), point = make("div", { className: "point" });
   const plot = make("div", { className: "plot", tabIndex: 0, role: "application", ariaLabel: "Decision region" }, canvas, point);
   const legend = make("p");
-  let grid, threshold, at = [0.5, 0.5];
+  let grid, threshold, mustAskAgain, at = [0.5, 0.5];
 
   function draw() {
     if (!grid) return;
@@ -55,7 +56,7 @@ export function buildRegion(features, target, onPick) {
       context.fillRect(index % CELLS, Math.floor(index / CELLS), 1, 1);
     });
     legend.replaceChildren(...key.flatMap(([colour, text]) =>
-      [make("span", { className: "swatch", style: `background: ${colour}` }), text]));
+      [make("span", { className: "swatch", style: `background: ${colour}` }), named(model, text)]));
   }
 
   const pick = (x, y) => onPick([across.valueAt(x), upward.valueAt(y)]);
@@ -76,12 +77,25 @@ export function buildRegion(features, target, onPick) {
 
   const instances = Array.from({ length: CELLS * CELLS }, (_, index) =>
     [across.valueAt(((index % CELLS) + 0.5) / CELLS), upward.valueAt(1 - (Math.floor(index / CELLS) + 0.5) / CELLS)]);
-  predict({ ...target, instances })
-    .then((reply) => { grid = reply; draw(); })
-    .catch((error) => legend.replaceChildren(`It cannot be drawn: ${error.message}`));
+  async function ask() {
+    mustAskAgain = false;
+    try {
+      grid = await predict({ ...target, instances });
+    } catch (error) {
+      mustAskAgain = error.isPassing;
+      legend.replaceChildren(`It cannot be drawn: ${error.message}`);
+    }
+    draw();
+  }
+  ask();
 
   return {
-    setThreshold(value) { threshold = value; draw(); },
+    retry() { if (mustAskAgain) ask(); },
+    setThreshold(value) {
+      if (value === threshold) return;
+      threshold = value;
+      draw();
+    },
     setPoint(row) {
       const shares = [across.shareOf(row[0]), upward.shareOf(row[1])];
       point.hidden = !row.every((cell) => typeof cell === "number") || shares.some((share) => Math.abs(share - 0.5) > 0.501);
