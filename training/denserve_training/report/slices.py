@@ -1,7 +1,7 @@
 """Cuts held-out rows into slices by one feature at a time, to say where answers are high, and where they go wrong."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -72,7 +72,7 @@ def _conditions(feature: Feature, values: Array) -> Iterator[tuple[str, Array]]:
     present = values[~np.isnan(values)]
     distinct, counts = np.unique(present, return_counts=True)
     if feature.kind in ("category", "boolean"):
-        names = feature.categories or [False, True]
+        names: Sequence[str | bool] = feature.categories or (False, True)
         for code in distinct[np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]]:
             if code >= 0:
                 yield f"is {show(names[int(code)])}", values == code
