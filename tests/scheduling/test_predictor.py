@@ -8,6 +8,7 @@ import pytest
 
 from denserve_serving.budget import Budget
 from denserve_serving.errors import NotFoundError
+from denserve_serving.inference.allowance import UNLIMITED
 from denserve_serving.runtime.device import Device
 from denserve_serving.scheduling.observers import Observer, Observers
 from denserve_serving.scheduling.predictor import Predictor
@@ -82,7 +83,7 @@ async def running(store, *observers):
 
 def ask(predictor, query, caller=None):
     caller = caller or Caller()
-    batcher = predictor.choose(query)
+    batcher = predictor.choose(query, UNLIMITED)
     predictor.submit(batcher, batcher.model.encoder.encode(query.cells, query.warnings), query, caller)
     return caller.outcome
 
@@ -95,7 +96,7 @@ def test_it_gives_a_record_from_the_version_that_was_asked_for(shared_store):
     async def scenario():
         async with running(shared_store) as predictor:
             live = await ask(predictor, Query([[1, 2]]))
-            await predictor.choose(Query([], version=9))
+            await predictor.choose(Query([], version=9), UNLIMITED)
             older = await ask(predictor, Query([[1, 2]], version=9))
         assert live.model.version == 10
         assert values(live) == [103]
@@ -109,9 +110,9 @@ def test_it_raises_for_what_it_cannot_start_and_tells_the_caller_of_what_fails_l
     async def scenario():
         async with running(shared_store) as predictor:
             with pytest.raises(NotFoundError, match="tea"):
-                predictor.choose(Query([], model="tea"))
+                predictor.choose(Query([], model="tea"), UNLIMITED)
             with pytest.raises(NotFoundError, match="version 3"):
-                predictor.choose(Query([], version=3))
+                predictor.choose(Query([], version=3), UNLIMITED)
             assert (await ask(predictor, Query([[3e38, 3e38]]))).code == "output_not_finite"
 
     asyncio.run(scenario())
