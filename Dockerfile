@@ -11,13 +11,14 @@ WORKDIR /src
 COPY constraints.txt ./
 
 # Dependencies are installed from lists, so that they stay cached until a list or constraints.txt changes.
-# cpu.txt names the plain onnxruntime, which is the GPU build less its CUDA provider.
+# serve.txt has the s3 and tracing extras too. cpu.txt names the plain onnxruntime, the GPU build less CUDA.
 FROM venv AS lists
 COPY pyproject.toml ./
 RUN python -c "import pathlib, tomllib; \
 project = tomllib.loads(pathlib.Path('pyproject.toml').read_text())['project']; \
 lists = {'serve': project['dependencies'], **project['optional-dependencies']}; \
-[pathlib.Path(name + '.txt').write_text('\n'.join(lines)) for name, lines in lists.items()]" \
+[pathlib.Path(name + '.txt').write_text('\n'.join([*lines, ''])) for name, lines in lists.items()]" \
+    && cat s3.txt tracing.txt >> serve.txt \
     && sed 's/^onnxruntime-gpu/onnxruntime/' serve.txt > cpu.txt
 
 # Both secrets are optional: they point pip at a private index, and stay out of every layer.
@@ -66,11 +67,13 @@ COPY --from=project /project /
 CMD ["train", "--help"]
 
 FROM runtime AS service
-ENV DENSERVE_HOST=0.0.0.0 DENSERVE_PORT=8000
+# The port is left unset, so that a platform's own variable can name it. It is then 8000.
+ENV DENSERVE_HOST=0.0.0.0
 EXPOSE 8000
 # http.client, unlike urllib, ignores the proxy variables that Docker passes into containers.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["python3", "-I", "-S", "-c", "import http.client, os, sys; \
-c = http.client.HTTPConnection('127.0.0.1', int(os.environ.get('DENSERVE_PORT') or 8000), timeout=4); \
+ports = map(os.environ.get, ('DENSERVE_PORT', 'AIP_HTTP_PORT', 'SAGEMAKER_BIND_TO_PORT', 'PORT')); \
+c = http.client.HTTPConnection('127.0.0.1', int(next(filter(None, ports), 8000)), timeout=4); \
 c.request('GET', '/health/ready'); r = c.getresponse(); print(r.read().decode()); sys.exit(r.status != 200)"]
 CMD ["serve"]
 

@@ -28,7 +28,7 @@ $(VENV)/.serve: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[train,dev]'
+	$(INSTALL) '.[train,s3,tracing,dev]'
 	touch $@ $(VENV)/.serve
 
 # KServe's client, for the tests. It pins older libraries than ours, so it gets an environment of its own.

@@ -101,7 +101,7 @@ def main() -> int:
         if arguments.model:
             store = Store.for_reading(arguments.models)
             model = load_live(store, arguments.model, cpu)
-            cases = [((store.folder(model.name, model.version) / GRAPH).read_bytes(), model)]
+            cases = [(store.read(model.name, model.version, GRAPH), model)]
         else:
             graphs = {network.name: network.to_onnx() for network in (COFFEE, DIGITS, WIDE)}
             cases = [(graph, load_graph(name, 1, graph, None, cpu)) for name, graph in graphs.items()]

@@ -92,7 +92,7 @@ def fill_store(store: Store) -> dict[int, float]:
     train(store, Job(first, COFFEE, Spec(target="good", seed=0, epochs=2), rollout=Rollout("live")), say_nothing)
     train(store, Job(first, COFFEE, Spec(target="good", seed=1, epochs=3), rollout=Rollout("held")), say_nothing)
     for name in NAMES[1:]:
-        shutil.copytree(store.folder(first), store.folder(name))
+        shutil.copytree(Path(store.root, first), Path(store.root, name))
     expected = {}
     for version in (1, 2):
         expected[version] = float(load_version(store, first, version, Device()).answer([ROW]).values[0])

@@ -1,8 +1,8 @@
 """Asks a running service about a table's rows."""
 
+import os
 import re
 import time
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -63,9 +63,10 @@ class Client:
     ) -> Frame:
         """Return what `Model.predict` would. A large table goes in several requests, all to one version."""
         with worded_errors():
-            table = frames.to_source(data)
-            if isinstance(table, Path):
-                table = read_for_service(table, self._features(model))
+            if isinstance(data, str | os.PathLike):
+                table = read_for_service(frames.to_file(data), self._features(model))
+            else:
+                table = frames.to_source(data)
         if not table.num_rows:
             raise InputError("the table has no rows: send at least one")
         features = self._features(model) if has_durations(table) else []

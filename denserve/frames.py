@@ -10,19 +10,20 @@ import pyarrow as pa
 
 from denserve_serving.errors import InputError
 from denserve_serving.inference.cells import normalize_text
+from denserve_serving.store.files import LocalCopy, is_url
 
-# A pandas or Polars DataFrame, an Arrow table, or a path.
+# A pandas or Polars DataFrame, an Arrow table, a path, or the URL of a file in a bucket.
 Frame = Any
 
 
-def to_source(frame: Frame, named: Collection[str] = (), only_named: bool = False) -> Path | pa.Table:
-    """Return a path or an Arrow table.
+def to_source(frame: Frame, named: Collection[str] = (), only_named: bool = False) -> Path | LocalCopy | pa.Table:
+    """Return a path, a download from a bucket, or an Arrow table.
 
     A level of a pandas index counts as a column if it is `named`. With `only_named`, other columns are left out, unless
     none of the names is there.
     """
     if isinstance(frame, str | os.PathLike):
-        return Path(frame)
+        return to_file(frame)
     keys = {normalize_text(name) for name in named}
     if _is_instance(frame, "pandas"):
         columns = [(str(name), column) for name, column in frame.items()]
@@ -35,6 +36,18 @@ def to_source(frame: Frame, named: Collection[str] = (), only_named: bool = Fals
     if hasattr(frame, "__arrow_c_stream__") and (hasattr(frame, "column_names") or hasattr(frame, "columns")):
         return pa.table(frame)
     raise InputError(f"expected a pandas or Polars DataFrame, an Arrow table or a path, got a {type(frame).__name__}")
+
+
+def to_file(location: str | os.PathLike[str]) -> Path | LocalCopy:
+    if not is_url(location):
+        return Path(location)
+    from denserve_serving.store.bucket.objects import Objects  # It needs the s3 extra.
+
+    objects = Objects(str(location))
+    try:
+        return objects.download("")
+    except FileNotFoundError:
+        raise InputError(f"cannot read {location}: there is no such object") from None
 
 
 def like(frame: Frame, table: pa.Table) -> Frame:

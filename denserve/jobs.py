@@ -9,7 +9,7 @@ from denserve.messages import say, word, worded_errors
 from denserve.model import Model, stored_report
 from denserve.options import JOB_RECORDS, RolloutOptions, SpecSources, build, check_keywords, pick
 from denserve.rollouts import finish_rollout, wanted_rollout
-from denserve.stores import Folder, store_to_write
+from denserve.stores import Folder, local_path, store_to_write
 from denserve_serving import errors
 from denserve_serving.store.layout import Store
 from denserve_training import job
@@ -54,7 +54,7 @@ def retrain(
         if data is None and prediction_log is None:
             raise errors.InputError("give a table to learn from, or a prediction log with outcomes, or both")
         store = store_to_write(models)
-        log = None if prediction_log is None else Path(prediction_log)
+        log = None if prediction_log is None else local_path(prediction_log, "the prediction log")
         return _run(data, name, store, job.spec_to_inherit(store, name), options, log)
 
 

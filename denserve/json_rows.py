@@ -1,7 +1,6 @@
 """Writes a file or an Arrow table as the rows of a request."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -14,13 +13,13 @@ from denserve_serving.store.manifest import Feature, Notation
 from denserve_training.tables.arrow_types import cast_column, duration_counts, plain_type
 from denserve_training.tables.cell_text import as_text
 from denserve_training.tables.options import FileOptions
-from denserve_training.tables.reader import TableFile
+from denserve_training.tables.reader import TableFile, TableSource
 from denserve_training.tables.values import ValueReader
 
 
-def read_for_service(path: Path, features: list[Feature]) -> pa.Table:
+def read_for_service(source: TableSource, features: list[Feature]) -> pa.Table:
     """Read a file, with its numbers and dates as the whole file shows them to be. A service sees one cell at a time."""
-    file = TableFile(path, FileOptions(), [feature.name for feature in features])
+    file = TableFile(source, FileOptions(), [feature.name for feature in features])
     batches = list(file.batches())
     if not batches:
         return pa.table({})

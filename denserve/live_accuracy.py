@@ -1,7 +1,6 @@
 """Outcomes from Python. The command line calls this too."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import ConfigDict, Field
@@ -11,7 +10,7 @@ from denserve import frames
 from denserve.frames import Frame
 from denserve.messages import say, worded_errors
 from denserve.options import build, check_keywords
-from denserve.stores import Folder, store_to_read
+from denserve.stores import Folder, local_path, store_to_read
 from denserve_serving.errors import InputError, plural, show_all
 from denserve_serving.store.accuracy import Accuracy
 from denserve_training.options import Name, Names, Option
@@ -61,7 +60,7 @@ def update_outcomes(name: str, data: Frame, prediction_log: Folder, models: Fold
     log = prediction_log or os.environ.get("DENSERVE_PREDICTION_LOG")
     if not log:
         raise InputError("name the folder of the prediction log, as the service has it: --prediction-log")
-    with open_book(store_to_read(models), name, Path(log), say) as book:
+    with open_book(store_to_read(models), name, local_path(log, "the prediction log"), say) as book:
         table = None
         if data is not None:
             source = frames.to_source(data, [book.live.manifest.id_column or "request_id", options.time or "time"])

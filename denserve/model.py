@@ -4,7 +4,6 @@ import html
 import os
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ from denserve.frames import Frame
 from denserve.messages import warn, worded_errors
 from denserve.options import build, check_keywords
 from denserve.scores import Scores
-from denserve.stores import Folder, store_to_read
+from denserve.stores import Folder, local_path, store_to_read
 from denserve_serving.errors import InputError, show
 from denserve_serving.inference import explanations
 from denserve_serving.inference.loading import load_named
@@ -48,7 +47,7 @@ def load(name: str, version: int | None = None, *, models: Folder = None) -> "Mo
 
 def stored_report(store: Store, loaded: LoadedModel) -> bytes | None:
     with suppress(FileNotFoundError):
-        return (store.folder(loaded.name, loaded.version) / REPORT).read_bytes()
+        return store.read(loaded.name, loaded.version, REPORT)
     return None
 
 
@@ -143,7 +142,8 @@ class Model:
         with worded_errors():
             self._check_interval(interval)
             source = self._open(data, options, target, only_used=False)
-            return score_file(source, self._loaded, None if output is None else Path(output), interval)
+            path = None if output is None else local_path(output, "the output")
+            return score_file(source, self._loaded, path, interval)
 
     def __repr__(self) -> str:
         which = "unpublished" if self.name is None else f"{self.name} version {self.version}"
@@ -181,6 +181,6 @@ class Model:
         if (with_target or target is not None) and training is not None and "weight" in training.spec:
             named.append(training.spec["weight"])
         source = frames.to_source(data, named, only_named=only_used and training is not None)
-        if not isinstance(source, Path):  # Each row of a frame gets an answer, even one that looks like a total.
+        if isinstance(source, pa.Table):  # Each row of a frame gets an answer, even one that looks like a total.
             file_options = replace(file_options, totals="keep")
         return ModelFile(source, file_options, self._loaded, target, file_options.missing)

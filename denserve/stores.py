@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from denserve_serving.errors import InputError
+from denserve_serving.store.files import is_url
 from denserve_serving.store.layout import DEFAULT_FOLDER, Store
 
 Folder = str | os.PathLike[str] | None
@@ -17,6 +19,11 @@ def store_to_read(models: Folder) -> Store:
     return Store.for_reading(_named(models))
 
 
-def _named(models: Folder) -> Path | None:
-    folder = models or os.environ.get("DENSERVE_MODELS")
-    return Path(folder) if folder else None
+def local_path(location: str | os.PathLike[str], what: str) -> Path:
+    if is_url(location):
+        raise InputError(f"{what} must be on this machine, and cannot be in a bucket")
+    return Path(location)
+
+
+def _named(models: Folder) -> str | None:
+    return os.fspath(models or os.environ.get("DENSERVE_MODELS", "")) or None

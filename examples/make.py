@@ -44,7 +44,7 @@ def train_models() -> None:
     for name in MODELS:
         if store.versions(name) not in ([], [1]):
             raise SystemExit(f"models/{name} holds versions of your own: move them away first")
-        shutil.rmtree(store.folder(name), ignore_errors=True)
+        shutil.rmtree(Path(store.root, name), ignore_errors=True)
         spec = make_spec(HERE / f"{name}.toml", {})
         outcome = train(store, Job(name, HERE / f"{name}.csv", spec, example=True), say)
         print(name, outcome.model.manifest.training.scores)

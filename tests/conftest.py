@@ -4,10 +4,11 @@ import shutil
 import pytest
 from hypothesis import settings
 from support import EXAMPLES, serving, write_bare, write_dense
+from support.buckets import bucket, minio  # noqa: F401 (fixtures)
 from support.skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401 (hooks)
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-for variable in [name for name in os.environ if name.startswith("DENSERVE_")]:
+for variable in [name for name in os.environ if name.startswith(("DENSERVE_", "AWS_", "OTEL_", "AIP_"))]:
     del os.environ[variable]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
@@ -19,6 +20,7 @@ def pytest_addoption(parser):
     add("--image", action="append", choices=["cpu", "gpu", "train"], help="an image to check (default: cpu)")
     add("--builder", choices=["docker", "buildah"], help="default: docker if an engine answers")
     add("--base", help="the base image (default: the Dockerfile's with docker, one from mmdebstrap with buildah)")
+    add("--python", action="append", help="a version of Python to install on (default: the newest)")
     add("--requests", type=int, default=5_000_000, help="the length of the stress suite's soak")
     add("--no-fast-lane", action="store_true", help="stress the service with its fast path off")
     add("--fuzz-seconds", type=int, default=180, help="how long to fuzz the codecs")
@@ -47,6 +49,9 @@ def server(shared_store):
 
 
 @pytest.fixture
-def store(tmp_path):
+def store(request, tmp_path):
+    """An empty folder; or, for a test marked `in_folder_and_bucket`, a bucket's URL too."""
+    if getattr(request, "param", None) == "bucket":
+        return request.getfixturevalue("bucket")
     (tmp_path / "models").mkdir()
     return tmp_path / "models"

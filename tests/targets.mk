@@ -1,5 +1,5 @@
 # The slow suites, which `make test` leaves out. ARGS go to pytest. Each shows its figures as it runs.
-.PHONY: check-image check-kubernetes check-monitoring check-recovery check-rollout stress fuzz
+.PHONY: check-image check-kubernetes check-monitoring check-python check-recovery check-rollout stress fuzz
 
 # As in CI, a missing program is a failure: a suite that is asked for by name must not pass by skipping.
 SUITE := CI=true $(BIN)/pytest --verbose --capture=no
@@ -18,6 +18,10 @@ check-kubernetes: $(VENV)/.dev $(KUBERNETES)/.ready
 # Tests the alert rules, then runs them and the dashboard's queries in a real Prometheus. Needs prometheus and promtool.
 check-monitoring: $(VENV)/.dev
 	$(SUITE) -m deploy tests/deploy/test_alerts.py $(ARGS)
+
+# Installs, trains and serves on the newest Python. Needs micromamba and minio. For others: ARGS="--python 3.12"
+check-python: $(VENV)/.dev
+	$(SUITE) -m deploy tests/deploy/test_pythons.py $(ARGS)
 
 # Two replicas behind a proxy, through a rolling restart and a promotion. Needs haproxy.
 check-rollout: $(VENV)/.dev

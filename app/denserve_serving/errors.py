@@ -54,6 +54,12 @@ class UnavailableError(DenserveError):
     code = "unavailable"
 
 
+class BucketError(UnavailableError):
+    """A bucket cannot be reached, or refuses. It is no `LoadError`, after which another version would be tried."""
+
+    code = "bucket_failed"
+
+
 class LoadError(DenserveError):
     """A file in the store cannot be served. Callers see the message, so it holds no path."""
 

@@ -1,14 +1,17 @@
 """The service's settings. Each is an option of `denserve serve` and a DENSERVE_* variable."""
 
+import os
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from denserve_serving.budget import DEFAULT_BYTES
+from denserve_serving.store.files import is_url
 
 PREFIX = "DENSERVE_"
+_IMAGE_STORE = "/models"
 
 
 def _split(value: object) -> object:
@@ -17,13 +20,14 @@ def _split(value: object) -> object:
     return value
 
 
+Location = Annotated[str, BeforeValidator(os.fspath)]
 Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
-    models: Path | None = Field(None, description="the model store (default ./models, or else the packaged examples)")
+    models: Location | None = Field(None, description="a folder or s3:// URL (default ./models, or else the examples)")
     host: str = Field("127.0.0.1", description="the address to listen on")
     port: int = Field(8000, ge=0, le=65535, description="the port to listen on")
     workers: int | None = Field(None, ge=1, description="processes that serve (default: one a CPU, at most 4)")
@@ -56,6 +60,30 @@ class Settings(BaseSettings):
     api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     outcome_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     shared_folder: Path | None = None
+    # Further paths for /predict and /health/ready.
+    predict_route: str | None = None
+    health_route: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_platform(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Take what Vertex AI, SageMaker and Cloud Run set, wherever denserve's own setting is not given."""
+        found = {name: os.environ.get(f"AIP_{name.upper()}") for name in ("predict_route", "health_route")}
+        ports = ["AIP_HTTP_PORT", "SAGEMAKER_BIND_TO_PORT"]
+        if given.get("host") in ("0.0.0.0", "::"):  # On a laptop, PORT is likely to be meant for another program.
+            ports.append("PORT")
+        found["port"] = next(filter(None, map(os.environ.get, ports)), None)
+        settings = {name: value for name, value in found.items() if value} | given
+        if given.get("models") in (None, _IMAGE_STORE) and (store := os.environ.get("AIP_STORAGE_URI")):
+            settings["models"] = store
+        return settings
+
+    @field_validator("prediction_log", mode="before")
+    @classmethod
+    def _refuse_a_bucket(cls, folder: object) -> object:
+        if is_url(folder):
+            raise ValueError("the prediction log needs a folder, and cannot be in a bucket")
+        return folder
 
     @model_validator(mode="after")
     def _check_outcomes(self) -> Self:

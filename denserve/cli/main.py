@@ -30,6 +30,11 @@ CLOSED_PIPE = 141  # What a shell reports for a program that SIGPIPE ended.
 
 
 def main(argv: list[str] | None = None) -> int:
+    try:
+        importlib.import_module("denserve_serving")  # It says so if it cannot run here.
+    except ImportError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return FAILED
     if argv is None:
         argv = sys.argv[1:]
     try:

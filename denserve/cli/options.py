@@ -11,7 +11,9 @@ TABLE_HELP = "a CSV, Excel, JSON or Parquet table; - for standard input"
 
 
 def add_store_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--models", metavar="DIR", help="the model store (DENSERVE_MODELS; default ./models)")
+    parser.add_argument(
+        "--models", metavar="DIR", help="the model store: a folder or s3:// URL (DENSERVE_MODELS; default ./models)"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON value")
 
 

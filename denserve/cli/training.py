@@ -9,7 +9,7 @@ from denserve.cli.rollout import ROLLOUT_HEADING, report_rollout
 from denserve.options import JOB_RECORDS, RolloutOptions, SpecSources, keywords_of
 from denserve.scores import Scores
 from denserve.stores import store_to_write
-from denserve_serving.store.layout import REPORT
+from denserve_serving.store.layout import REPORT, key_of
 from denserve_training.network.process_setup import configure_tensorflow_process
 from denserve_training.spec import Spec
 from denserve_training.tables.options import FileOptions
@@ -51,6 +51,7 @@ def train_and_report(arguments: Namespace, train: Callable[..., "Model"]) -> int
     if (threshold := outcome.model.manifest.threshold) is not None:
         lines.append(f"Decisions are at a threshold of {threshold:g}.")
     lines += [f"Warning: {note}" for note in outcome.notes]
-    report = store_to_write(arguments.models).folder(outcome.model.name, outcome.published.version) / REPORT
-    value["report"] = str(report) if report.is_file() else None
+    files = store_to_write(arguments.models).files
+    report = key_of(outcome.model.name, outcome.published.version, REPORT)
+    value["report"] = files.show(report) if files.exists(report) else None
     return report_rollout(arguments, outcome.model, outcome.published, value, lines)

@@ -89,11 +89,17 @@ def test_it_is_set_to_listen_beyond_its_container(image):
 
 
 @serving_images
-def test_it_answers_from_its_examples_and_is_healthy_on_another_port(image, target):
-    with image.serving(*ON_CPU[target]) as server:
+@pytest.mark.parametrize("variable", ["DENSERVE_PORT", "AIP_HTTP_PORT"])
+def test_it_answers_from_its_examples_and_is_healthy_on_another_port(image, target, variable):
+    with image.serving(*ON_CPU[target], port_variable=variable) as server:
         assert server.predict([[200, 17], [200, 13]])["predictions"] == [0, 1]
-        health = image.check_health(server.port)
+        health = image.check_health(server.port, variable)
     assert health.returncode == 0, health.stdout
+
+
+@every_image
+def test_it_has_the_libraries_for_buckets_and_tracing(image):
+    output(*image.command([], ["python3", "-c", "import obstore, denserve_serving.monitoring.spans"]))
 
 
 @serving_images

@@ -15,6 +15,7 @@ from benchmarks.harness import free_ports, launch
 pytestmark = pytest.mark.deploy
 
 WORK_SECONDS = 30  # What the service allows accepted work, after the drain delay.
+OVERLAYS = ["base", "gpu", "bucket", "mine", "mine-on-bucket"]
 CONTAINER = ("spec", "template", "spec", "containers", 0)
 JOB = ("spec", "jobTemplate")
 # A kind, a path in it, a wrong value, and what the refusal must say.
@@ -140,15 +141,16 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def rendered(cluster, tmp_path_factory):
-    """The objects of the base, of the GPU overlay, and of `mine`, the overlay that the docs show."""
+    """The objects of the base, of our overlays, and of `mine`, the overlay that the docs show, on either store."""
     tree = shutil.copytree(ROOT / "deploy/kubernetes", tmp_path_factory.mktemp("manifests") / "kubernetes")
     documented = (ROOT / "docs/kubernetes.md").read_text().split("```yaml\n")[1].split("```")[0]
-    (tree / "mine").mkdir()
-    (tree / "mine/kustomization.yaml").write_text(documented)
-    return {name: cluster.render(tree / name) for name in ("base", "gpu", "mine")}
+    for name, text in {"mine": documented, "mine-on-bucket": documented.replace("[../base]", "[../bucket]")}.items():
+        (tree / name).mkdir()
+        (tree / name / "kustomization.yaml").write_text(text)
+    return {name: cluster.render(tree / name) for name in OVERLAYS}
 
 
-@pytest.fixture(params=["base", "gpu", "mine"])
+@pytest.fixture(params=OVERLAYS)
 def objects(request, rendered):
     return rendered[request.param]
 
@@ -196,9 +198,9 @@ def test_every_claim_exists(objects):
     assert claimed <= {item["metadata"]["name"] for item in objects if item["kind"] == "PersistentVolumeClaim"}
 
 
-def test_the_service_writes_only_to_tmp(objects):
+def test_the_service_writes_only_to_tmp_and_its_log(objects):
     mounts = container_of(pods(objects).service)["volumeMounts"]
-    assert [mount["mountPath"] for mount in mounts if not mount.get("readOnly")] == ["/tmp"]
+    assert {mount["mountPath"] for mount in mounts if not mount.get("readOnly")} - {"/logs"} == {"/tmp"}
 
 
 def test_the_grace_period_outlasts_the_drain(objects):
@@ -216,6 +218,12 @@ def test_the_gpu_overlay_demands_a_gpu(rendered):
     container = container_of(pods(rendered["gpu"]).service)
     assert {"name": "DENSERVE_DEVICE", "value": "cuda"} in container["env"]
     assert "nvidia.com/gpu" in container["resources"]["limits"]
+
+
+def test_the_bucket_overlay_shares_no_volume_and_gives_both_pods_the_bucket(rendered):
+    assert "persistentvolumeclaim" not in json.dumps(rendered["bucket"]).lower()
+    for pod in pods(rendered["bucket"]):
+        assert container_of(pod)["envFrom"] == [{"secretRef": {"name": "denserve-bucket"}}]
 
 
 def test_the_documented_overlay_gives_the_keys_to_the_service_and_to_retraining(rendered):

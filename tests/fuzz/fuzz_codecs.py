@@ -40,8 +40,11 @@ SEEDS = [
     b"2" + (TENSOR % '"data":[1,2,3,4]').encode(),
     b"2" + (TENSOR % '"data":[[1,2],[3,4]]').encode(),
     b"3" + (TENSOR % '"parameters":{"binary_data_size":16}').encode() + b"\n" + np.float32([1, 2, 3, 4]).tobytes(),
-    b'4{"instances":[' + b"[1,2]," * 30 + b"[3,4]]}",
-    b"6" + (TENSOR.replace("[2,2]", "[20,2]") % f'"data":{[1.5] * 40}').encode(),
+    b'4{"dataframe_split":{"columns":["x2","x1"],"data":[[1,2],[3,4]]},"params":{"threshold":0.5}}',
+    b'4{"inputs":{"x1":[1,2],"x2":[3,4]}}',
+    b'9{"dataframe_records":[' + b'{"x1":1,"x2":2},' * 9 + b'{"x1":3,"x2":4}]}',
+    b'5{"instances":[' + b"[1,2]," * 30 + b"[3,4]]}",
+    b"7" + (TENSOR.replace("[2,2]", "[20,2]") % f'"data":{[1.5] * 40}').encode(),
 ]
 
 
@@ -59,6 +62,20 @@ def native_rows(fields, binary):
             row = [cells["x1"], cells["x2"]]
         rows.append(row)
     return rows
+
+
+def invocation_rows(fields, binary):
+    if "dataframe_split" in fields:
+        frame = fields["dataframe_split"]
+        rows = frame["data"]
+        if frame.get("columns") not in (None, [], [0], [0, 1]):
+            rows = [dict(zip(map(str, frame["columns"]), row, strict=True)) for row in rows]
+    else:
+        (rows,) = (fields[form] for form in ("dataframe_records", "instances", "inputs") if form in fields)
+    if isinstance(rows, dict):
+        columns = [np.array(cells, object, ndmin=1) for cells in rows.values()]
+        rows = [dict(zip(rows, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return native_rows({"instances": rows}, binary)
 
 
 def tf_serving_rows(fields, binary):
@@ -93,6 +110,7 @@ FORMATS = [
     WireFormat("/v1/models/m:predict", tf_serving_rows),
     WireFormat("/v2/models/m/infer", open_inference_rows),
     WireFormat("/v2/models/m/infer", open_inference_rows, has_binary=True),
+    WireFormat("/invocations", invocation_rows),
 ]
 
 

@@ -148,7 +148,7 @@ def test_keys_cover_every_route_that_shows_a_model_and_can_be_rotated(shared_sto
             for method in methods:
                 url = path.format(name="coffee", version=1, label="live")
                 status = server.request(method, url, headers={"Authorization": "Bearer on"}).status_code
-                assert status == (200 if "health" in path else 401), path
+                assert status == (200 if "health" in path or path == "/ping" else 401), path
 
         def allowed(**headers):
             return server.post("/predict", json={"instances": [[1, 2]]}, headers=headers).status_code == 200

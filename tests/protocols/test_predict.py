@@ -166,7 +166,7 @@ def test_each_caller_gets_its_own_rows_beside_bad_and_vanishing_ones(server):
 
 
 def test_the_documented_shapes_are_the_real_ones(server):
-    assert set(PredictRequest.model_fields) == set(FIELDS)
+    assert set(PredictRequest.model_fields) == {*FIELDS, "parameters"}
     for model in ("coffee", "three", "sum"):
         reply = server.predict([[13, 200]], model=model)
         assert PredictReply.model_validate(reply).model_dump(exclude_none=True) == reply

@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import DENSERVE, EXAMPLES, ROOT, run, serving, wait_for, write_bare, write_dense
+from support import DENSERVE, EXAMPLES, ROOT, in_folder_and_bucket, put, run, serving, wait_for, write_bare, write_dense
 
 from denserve_serving.inference.loading import load_live
 from denserve_serving.runtime.device import Device
@@ -36,6 +36,7 @@ def do(store):
     return lambda *arguments, status=0: run(*arguments, "--models", store, "--json", status=status).json
 
 
+@in_folder_and_bucket
 def test_swaps_under_load_lose_no_request_and_name_the_right_version(store, do):
     add(store, 9)
     stop = threading.Event()
@@ -132,6 +133,7 @@ def test_a_model_whose_folder_is_emptied_goes(store):
         wait_for(lambda: server.get("/models/m").status_code == 404)
 
 
+@in_folder_and_bucket
 def test_a_canary_takes_its_share_and_a_shadow_takes_none(store, do):
     write_bare(store, "m", write_dense([([[1]], [0], "Sigmoid")]), 1)
     do("promote", "m", 1)
@@ -155,6 +157,7 @@ def test_a_canary_takes_its_share_and_a_shadow_takes_none(store, do):
         wait_for(lambda: not server.get("/models/m").json()["canary"])
 
 
+@in_folder_and_bucket
 def test_rollback_never_returns_to_a_version_that_was_rolled_back(store, do):
     add(store, 1)
     do("promote", "m", 1)
@@ -166,15 +169,17 @@ def test_rollback_never_returns_to_a_version_that_was_rolled_back(store, do):
     assert "nothing was rolled back" in do("rollback", "m", status=2)["error"]
 
 
+@in_folder_and_bucket
 def test_prune_keeps_what_is_needed(store, do):
     add(store, *range(1, 9))
-    (store / "m/deployment.json").write_text('{"live": 4, "previous": [1, 2, 3], "best": 1, "shadow": 6}')
+    put(store, "m/deployment.json", b'{"live": 4, "previous": [1, 2, 3], "best": 1, "shadow": 6}')
     assert do("prune", "m", "--keep", 1, "--dry-run")["removed"] == [2, 5, 7]
     assert len(Store(store).versions("m")) == 8
     assert do("prune", "m", "--keep", 1)["kept"] == Store(store).versions("m") == [1, 3, 4, 6, 8]
     assert [do("rollback", "m")["live"] for _ in range(3)] == [4, 3, 1]
 
 
+@in_folder_and_bucket
 def test_two_jobs_at_once_get_two_versions_and_both_are_recorded(store):
     command = [DENSERVE, "train", EXAMPLES / "digits.csv", "--spec", EXAMPLES / "digits.toml", "--name", "m", "--json"]
     jobs = [

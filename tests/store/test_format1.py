@@ -7,15 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import run, serving
+from support import copy_into, in_folder_and_bucket, run, serving
 
 FORMAT1 = Path(__file__).parents[1] / "cases" / "format1"
 ANSWERS = json.loads((FORMAT1 / "answers.json").read_text())
+pytestmark = in_folder_and_bucket
 
 
 @pytest.fixture
-def old_store(tmp_path):
-    return shutil.copytree(FORMAT1 / "store", tmp_path / "old")
+def old_store(store):
+    copy_into(store, FORMAT1 / "store")
+    return store
 
 
 def test_every_version_gives_the_answers_that_it_gave_then(old_store):

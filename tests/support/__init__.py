@@ -1,6 +1,7 @@
 """Real servers, commands and tiny models for the tests."""
 
 from benchmarks.harness import DENSERVE, Server, free_port, serving, wait_for
+from support.buckets import copy_into, in_folder_and_bucket, put
 from support.commands import Ran, run, spawn, without_tensorflow
 from support.graphs import write_bare, write_dense, write_graph
 from support.paths import EXAMPLES, ROOT
@@ -13,7 +14,10 @@ __all__ = [
     "ROOT",
     "Ran",
     "Server",
+    "copy_into",
     "free_port",
+    "in_folder_and_bucket",
+    "put",
     "require_program",
     "roasts",
     "run",

@@ -3,6 +3,8 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from support.buckets import put
+
 
 def write_graph(nodes, inputs, outputs, constants=None, opsets=(("", 20),)):
     """Serialise a graph. Inputs and outputs are (name, element type, shape)."""
@@ -32,7 +34,10 @@ def write_dense(layers, rows="rows"):
 
 
 def write_bare(store, name, graph, version=1):
-    """Publish a graph with no manifest, by a rename, so that a running server never sees half a file."""
+    """Publish a graph with no manifest, in one step, so that a running server never sees half a file."""
+    if isinstance(store, str):
+        put(store, f"{name}/{version}/model.onnx", graph)
+        return
     staging = store / ".staging"
     staging.mkdir(parents=True)
     (staging / "model.onnx").write_bytes(graph)

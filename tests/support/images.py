@@ -37,10 +37,10 @@ class Image:
         return self.command(options, [*self.config["Entrypoint"], *(arguments or self.config["Cmd"])])
 
     @contextmanager
-    def serving(self, *options, uvicorn_app=None):
+    def serving(self, *options, uvicorn_app=None, port_variable="DENSERVE_PORT"):
         """Run the image's own command, or plain uvicorn, on a free port."""
         port = free_port()
-        options = [*options, *self.listening(port), "--env", f"DENSERVE_PORT={port}"]
+        options = [*options, *self.listening(port), "--env", f"{port_variable}={port}"]
         if uvicorn_app is None:
             command = self.denserve(options)
         else:
@@ -49,8 +49,8 @@ class Image:
             wait_for(lambda: server.answers("/health/live"), START_SECONDS, "the service")
             yield server
 
-    def check_health(self, port):
-        return attempt(self.beside_service(port, self.config["Healthcheck"]["Test"][1:]))
+    def check_health(self, port, port_variable="DENSERVE_PORT"):
+        return attempt(self.beside_service(f"{port_variable}={port}", self.config["Healthcheck"]["Test"][1:]))
 
     def find(self, *tests):
         """Return the paths in the image that pass these tests of `find`."""
@@ -73,7 +73,7 @@ class Docker(Image):
     def listening(self, port):
         return ["--name", self.name, "--read-only", "--tmpfs", "/tmp", "--publish", f"127.0.0.1:{port}:{port}"]
 
-    def beside_service(self, port, program):
+    def beside_service(self, variable, program):
         return ["docker", "exec", self.name, *program]
 
     def close(self):
@@ -96,8 +96,8 @@ class Buildah(Image):
     def listening(self, port):
         return ["--env", f"DENSERVE_HOST={self.host}"]
 
-    def beside_service(self, port, program):
-        return self.command(["--env", f"DENSERVE_PORT={port}"], program)
+    def beside_service(self, variable, program):
+        return self.command(["--env", variable], program)
 
     def close(self):
         output("buildah", "rm", self.name)

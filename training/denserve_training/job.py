@@ -12,6 +12,7 @@ from denserve_serving.extras import install_hint, require_training
 from denserve_serving.inference.model import Model
 from denserve_serving.store.layout import REPORT, Store, check_name
 from denserve_serving.store.manifest import Holdout, Manifest
+from denserve_serving.store.writer import editing
 from denserve_training.data.dataset import Dataset, make_dataset
 from denserve_training.data.table import Table, read_table
 from denserve_training.evaluation.held_out import Answers, unseen_answers
@@ -121,6 +122,9 @@ def read(store: Store, job: Job, say: Callable[[str], None]) -> Inputs | None:
     """Check a job, and read its table as the version that it follows read its own. None is no table to learn from."""
     if job.name is not None:
         check_name(job.name)
+        if store.files.is_remote:
+            with editing(store):  # A bucket that cannot be written should not wait for the fit to say so.
+                pass
     if _is_standard_input(job.data) and _is_standard_input(job.test):
         raise InputError("standard input cannot be both the table and the --test file")
     require_training()

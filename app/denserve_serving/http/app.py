@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from denserve_serving.console import routes as console_routes
 from denserve_serving.errors import DenserveError, InputError, show
-from denserve_serving.http import outcome_routes, protocol_routes, routes
+from denserve_serving.http import outcome_routes, protocol_routes, routes, triton_routes
 from denserve_serving.http.middleware import AccessMiddleware
 from denserve_serving.http.openapi import openapi_document
 from denserve_serving.http.prediction_routes import prediction_routes
@@ -44,7 +44,7 @@ def create_app(settings: Settings) -> FastAPI:
             Exception: _handle_error,
         },
     )
-    app.add_middleware(AccessMiddleware)
+    app.add_middleware(AccessMiddleware, settings)
     app.router.routes.extend(prediction_routes())
     app.add_route("/openapi.json", openapi_document)
     app.include_router(routes.router)
@@ -52,6 +52,7 @@ def create_app(settings: Settings) -> FastAPI:
     if settings.accept_outcomes:
         app.include_router(outcome_routes.accepting_router)
     app.include_router(protocol_routes.router)
+    app.include_router(triton_routes.router)
     app.include_router(console_routes.router)
     return app
 

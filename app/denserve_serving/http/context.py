@@ -60,7 +60,9 @@ class RequestContext:
         self.headers = headers
         self.declared_bytes = int(headers.get(b"content-length", 0))
         self.encoding = headers.get(b"content-encoding")
-        self.origin = Origin(route.protocol, route.path, services.request_ids.of(headers), b"x-made-up" in headers)
+        self.origin = Origin(
+            route.protocol, route.path, services.request_ids.of(headers), b"x-made-up" in headers, headers
+        )
         self.codec: Codec | None = None  # Until the body has been decoded.
         self.refusal: DenserveError | None = None  # Once there is one, no more of the body is wanted.
         self.abandoned = False

@@ -14,20 +14,25 @@ from denserve_serving.http.service import service_of
 from denserve_serving.monitoring.access_log import log_request
 from denserve_serving.protocols.codecs import find_route
 from denserve_serving.protocols.replies import error_reply
+from denserve_serving.settings import Settings
 
-_HEALTH_PATHS = frozenset({"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"})
+_HEALTH_PATHS = frozenset({"/health/live", "/health/ready", "/ping", "/v2/health/live", "/v2/health/ready"})
 # These show no model. The OpenAPI document leaves its examples out for a caller with no key.
 _KEYLESS_PATHS = _HEALTH_PATHS | {"/", "/docs", "/openapi.json"}
 
 
 class AccessMiddleware:
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self.app = app
+        self._aliases = {("POST", settings.predict_route): "/predict", ("GET", settings.health_route): "/health/ready"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self.app(scope, receive, send)
-        elif scope["method"] == "POST" and (route := find_route(route_path(scope))):
+            return
+        if path := self._aliases.get((scope["method"], scope["path"])):
+            scope = {**scope, "path": path}
+        if scope["method"] == "POST" and (route := find_route(route_path(scope))):
             await predict(service_of(scope["app"]).gateway, route, scope, receive, send)
         else:
             await self._handle(scope, receive, send)

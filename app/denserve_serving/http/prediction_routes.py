@@ -31,6 +31,7 @@ def prediction_routes() -> list[APIRoute]:
             openapi_extra=body,
         ),
     ]
+    routes.append(_protocol_route("SageMaker and MLflow", "/invocations"))
     routes += [_protocol_route(TF_SERVING, f"{path}:predict") for path in TF_SERVING_PATHS]
     routes += [_protocol_route(OPEN_INFERENCE, f"{path}/infer") for path in OPEN_INFERENCE_PATHS]
     return routes

@@ -28,7 +28,7 @@ OPEN_INFERENCE_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{versio
 _TF_TYPES = {"FP16": "HALF", "FP32": "FLOAT", "FP64": "DOUBLE", "BYTES": "STRING"}
 
 
-async def _model(request: Request, service: RunningService) -> Model:
+async def model_in_path(request: Request, service: RunningService) -> Model:
     """Return the version that the path names, once it has loaded."""
     path = request.path_params
     entry = service.registry.catalog.entry(path["name"])
@@ -43,7 +43,7 @@ async def _model(request: Request, service: RunningService) -> Model:
 
 async def tf_status(request: Request, service: RunningService) -> Json:
     """A version's status. KServe's clients read `name` and `ready`."""
-    model = await _model(request, service)
+    model = await model_in_path(request, service)
     status = {"version": str(model.version), "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
     return {"model_version_status": [status], "name": model.name, "ready": True}
 
@@ -54,7 +54,7 @@ async def tf_metadata(request: Request, service: RunningService) -> Json:
         shape = {"dim": [{"size": str(size), "name": ""} for size in _shape(model, tensor)], "unknown_rank": False}
         return {"dtype": f"DT_{_TF_TYPES.get(kind, kind)}", "tensor_shape": shape, "name": tensor.name}
 
-    model = await _model(request, service)
+    model = await model_in_path(request, service)
     signature = {
         "inputs": {tensor.name: describe(tensor) for tensor in model.signature.inputs},
         "outputs": {tensor.name: describe(tensor) for tensor in answering(model)},
@@ -74,7 +74,7 @@ async def open_metadata(request: Request, service: RunningService) -> Json:
     def describe(tensor: Tensor) -> Json:
         return {"name": tensor.name, "datatype": NAMES[tensor.dtype], "shape": _shape(model, tensor)}
 
-    model = await _model(request, service)
+    model = await model_in_path(request, service)
     entry = service.registry.catalog.entry(model.name)
     refused = entry.deployment.refused if entry.deployment else []
     return {
@@ -87,7 +87,7 @@ async def open_metadata(request: Request, service: RunningService) -> Json:
 
 
 async def open_ready(request: Request, service: RunningService) -> Json:
-    return {"name": (await _model(request, service)).name, "ready": True}
+    return {"name": (await model_in_path(request, service)).name, "ready": True}
 
 
 @router.get("/v1/models", tags=[TF_SERVING])
@@ -98,7 +98,11 @@ async def model_names(service: RunningService) -> Json:
 
 @router.get("/v2", tags=[OPEN_INFERENCE])
 async def open_server(request: Request) -> Json:
-    return {"name": "denserve", "version": request.app.version, "extensions": ["binary_tensor_data"]}
+    return {
+        "name": "denserve",
+        "version": request.app.version,
+        "extensions": ["binary_tensor_data", "model_configuration"],
+    }
 
 
 @router.get("/v2/health/live", tags=[OPEN_INFERENCE])

@@ -37,6 +37,8 @@ async def live(service: RunningService) -> Health:
 
 
 @router.get("/health/ready", responses=refusals(503))
+@router.get("/ping", responses=refusals(503))
+@router.post("/ping", include_in_schema=False)
 async def ready(request: Request, service: RunningService) -> Health:
     """Every model that had a live version at start serves."""
     await live(service)
@@ -60,14 +62,15 @@ async def list_models(service: RunningService, brief: bool = False) -> ModelList
         device=service.registry.device.name,
         device_reason=service.registry.device.reason,
         error=catalog.failure,
-        models=[describe_model(entry, samples, brief) for entry in catalog.entries.values()],
+        models=[describe_model(entry, samples, brief) for entry in catalog.with_unserved().values()],
     )
 
 
 @router.get("/models/{name}", responses=refusals(404))
 async def get_model(name: str, service: RunningService) -> ModelInfo:
     """One model: its features, classes, versions and scores, the device in use, and any load failure."""
-    return describe_model(service.registry.catalog.entry(name), service.metrics.read())
+    catalog = service.registry.catalog
+    return describe_model(catalog.with_unserved().get(name) or catalog.entry(name), service.metrics.read())
 
 
 @router.get("/models/{name}/drift", responses=refusals(404, 422, 503))
@@ -87,7 +90,7 @@ def training_report(name: str, version: str, service: RunningService) -> Respons
     """A version's training report."""
     if (number := parse_version(version)) is not None and number in service.registry.catalog.entry(name).reports:
         with suppress(OSError):
-            page = (service.registry.store.folder(name, number) / REPORT).read_bytes()
+            page = service.registry.store.read(name, number, REPORT)
             return HTMLResponse(page, headers={"Content-Security-Policy": _REPORT_POLICY})
     raise NotFoundError(f"model {show(name)} has no report for version {show(version)}", "no_report")
 

@@ -18,6 +18,7 @@ class PredictRequest(BaseModel):
     interval: float | None = Field(
         None, gt=0, lt=1, description="Regression only: how often each interval should hold."
     )
+    parameters: dict[str, Cell] | None = Field(None, description="Any of the four above, as Vertex AI sends them.")
 
 
 class PredictReply(BaseModel):
@@ -119,6 +120,7 @@ class ModelInfo(VersionInfo):
     versions: list[int]
     refused: list[int]
     reports: list[int] = Field(description="The versions that have a training report.")
+    ignored_folders: list[str] = Field([], description="Its folders that are not named as versions are.")
     traffic: Traffic
     canary: ComparisonInfo | None = None
     shadow: ComparisonInfo | None = None

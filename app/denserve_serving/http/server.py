@@ -19,6 +19,7 @@ from denserve_serving.cpus import usable_cpus
 from denserve_serving.errors import DenserveError, InputError
 from denserve_serving.http.access import AccessControl
 from denserve_serving.logs import log_config
+from denserve_serving.protocols.codecs import NATIVE, find_route
 from denserve_serving.runtime.device import Requested, choose_device
 from denserve_serving.settings import Settings
 from denserve_serving.store.layout import Store
@@ -49,6 +50,8 @@ def serve(settings: Settings) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     # uvicorn raises the signal again after its shutdown, which would otherwise end the process with status 143.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # The fast path would take Vertex AI's route for TensorFlow Serving's, which it can look like.
+    is_fast = settings.fast_lane and find_route(settings.predict_route or "") in (None, NATIVE)
     with ExitStack() as stack:
         shared = None
         if workers > 1:
@@ -60,7 +63,7 @@ def serve(settings: Settings) -> None:
             host=settings.host,
             port=settings.port,
             workers=workers,
-            http=_FAST_PATH if settings.fast_lane else _PLAIN_CONNECTION,
+            http=_FAST_PATH if is_fast else _PLAIN_CONNECTION,
             lifespan="on",
             ws="none",
             log_config=log_config(settings),

@@ -18,6 +18,7 @@ from denserve_serving.monitoring.access_log import AccessLog
 from denserve_serving.monitoring.counters import Counters, Samples
 from denserve_serving.monitoring.drift import DriftMonitor
 from denserve_serving.monitoring.prediction_log import PredictionLog
+from denserve_serving.monitoring.tracing import start_tracing
 from denserve_serving.monitoring.worker_metrics import WorkerMetrics, worker_name
 from denserve_serving.runtime import cuda_probe
 from denserve_serving.runtime.device import choose_device
@@ -79,6 +80,9 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
             enabled.append(log)
         if settings.access_log:
             enabled.append(AccessLog())
+        if (tracing := start_tracing()) is not None:
+            cleanup.callback(tracing.close)
+            enabled.append(tracing)
         enabled.append(ComparisonObserver(registry.comparison_with))  # Last: it encodes the rows for another version.
         observers = Observers(enabled)
 

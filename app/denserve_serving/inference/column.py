@@ -35,7 +35,7 @@ class Column:
         if feature.kind != "number":
             self.known = {name: float(code) for code, name in enumerate(categories)}
         self._takes_iso = self._notation.date_format is None
-        self._refuses_missing = feature.summary is None and not feature.takes_missing
+        self._refuses_missing = not feature.takes_null
         self._warns_of_missing = feature.summary is not None and not feature.summary.missing
 
     def read(self, cell: Any, row: int, warnings: Warnings) -> float | str:

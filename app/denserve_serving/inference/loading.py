@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +29,22 @@ def checksum(graph: bytes) -> str:
 
 
 def load_version(store: Store, name: str, version: int, device: Device) -> Model:
-    folder = store.folder(name, version)
-    return load_graph(name, version, _read(folder / GRAPH), Manifest.read(folder / MANIFEST), device, folder)
+    key = store.graph_key(name, version)
+    try:
+        graph = store.files.read(key)
+    except OSError as error:
+        raise LoadError(f"{key.split('/', 2)[2]} cannot be read: {error.strerror}") from None
+    copy = cache(partial(store.files.local_copy, key.rpartition("/")[0]))
+    return load_graph(name, version, graph, store.manifest(name, version), device, lambda: copy().path)
 
 
 def load_graph(
-    name: str, version: int, graph: bytes, manifest: Manifest | None, device: Device, folder: Path | None = None
+    name: str,
+    version: int,
+    graph: bytes,
+    manifest: Manifest | None,
+    device: Device,
+    folder: Callable[[], Path] | None = None,
 ) -> Model:
     if manifest is not None and manifest.checksum != checksum(graph):
         raise LoadError(f"{GRAPH} does not match the checksum in its manifest: it is cut short or was changed")
@@ -80,13 +92,6 @@ def load_named(store: Store, name: str, version: int | None, device: Device) -> 
     if deployment := store.deployment(name):
         deployment.check_answers(name, version)
     return load_version(store, name, version, device)
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise LoadError(f"{path.name} cannot be read: {error.strerror}") from None
 
 
 def _warn_of_swapped_classes(name: str, version: int, classes: list[Label], graph_labels: list[Label]) -> None:

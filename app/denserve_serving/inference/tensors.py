@@ -28,7 +28,17 @@ class Cells(Struct):
     kinds: set[type]
 
 
-Sent: TypeAlias = Array | Cells
+class WithMissing(Struct):
+    """A binary tensor that holds NaN, which stands for a missing value."""
+
+    array: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+
+Sent: TypeAlias = Array | Cells | WithMissing
 
 
 class Signature:
@@ -36,6 +46,7 @@ class Signature:
 
     def __init__(self, manifest: Manifest, session: Session, encoder: Encoder) -> None:
         self._encoder = encoder
+        self._takes_null = np.array([feature.takes_null for feature in manifest.features])
         own = session.inputs
         if manifest.training is not None:  # Callers send raw values, and never the graph's codes.
             own = [Tensor(own[0].name, own[0].dtype, (-1, encoder.width))]
@@ -54,7 +65,8 @@ class Signature:
         """Encode a request's tensors. Numeric arrays must be finite, and all else may hold any cells."""
         columns = self._short_columns(tensors)
         if columns is None:
-            return self._from_arrays({name: as_array(sent) for name, sent in tensors.items()}, warnings, allowance)
+            arrays = {name: as_array(sent) for name, sent in tensors.items()}
+            return self._from_arrays(arrays, WithMissing in map(type, tensors.values()), warnings, allowance)
         allowance.check(len(columns) * len(columns[0]) * _CELL_BYTES)
         return self._encoder.encode(list(map(list, zip(*columns, strict=True))), warnings)
 
@@ -72,11 +84,14 @@ class Signature:
             columns.append(sent.flat)
         return columns if len(set(map(len, columns))) == 1 else None
 
-    def _from_arrays(self, tensors: dict[str, Array], warnings: Warnings, allowance: Allowance) -> Array:
+    def _from_arrays(
+        self, tensors: dict[str, Array], has_missing: bool, warnings: Warnings, allowance: Allowance
+    ) -> Array:
         encoder = self._encoder
         array = tensors.get(self.sole_input or "")
         if (
             array is not None
+            and not has_missing
             and len(tensors) == 1
             and encoder.numeric
             and array.shape[1:] == (encoder.width,)
@@ -93,7 +108,9 @@ class Signature:
         if len(counts := {len(block) for block in blocks}) > 1:
             raise InputError(f"the inputs have different numbers of rows: {show_all(sorted(counts))}")
         starts = accumulate((block.shape[1] for block in blocks), initial=0)
-        if all(self._is_encoded(block, start) for block, start in zip(blocks, starts, strict=False)):
+        if not has_missing and all(
+            self._is_encoded(block, start) for block, start in zip(blocks, starts, strict=False)
+        ):
             return np.hstack([block.astype(encoder.dtype) for block in blocks])
         count = len(blocks[0])
         step = max(1, _PIECE_CELLS // encoder.width)
@@ -101,8 +118,18 @@ class Signature:
         for at in range(0, count, step):
             allowance.check(count * encoder.width * _CELL_BYTES)
             cells = np.concatenate([block[at : at + step] for block in blocks], axis=1, dtype=object)
+            if has_missing:
+                self._mark_missing(cells, at + 1)
             parts.append(encoder.encode(cells.tolist(), warnings, at + 1))
         return encoder.matrix(parts)
+
+    def _mark_missing(self, cells: Array, first_row: int) -> None:
+        is_nan = cells != cells
+        if len(refused := np.argwhere(is_nan & ~self._takes_null)):
+            row, column = refused[0]
+            name = show(self._encoder.names[column])
+            raise InputError(f"row {first_row + row}: feature {name} is NaN, and cannot be missing", "not_finite")
+        cells[is_nan] = None
 
     def _is_encoded(self, block: Array, start: int) -> bool:
         columns = self._encoder.columns[start : start + block.shape[1]]
@@ -126,7 +153,7 @@ def _block(tensor: Tensor, array: Array) -> Array:
     return array.reshape(len(array), width)
 
 
-def from_nested(name: str, value: Any) -> Sent:
+def from_nested(name: str, value: Any) -> Array | Cells:
     """Flatten nested JSON lists, or refuse them. An array stays as it is."""
     if type(value) is np.ndarray:
         return value
@@ -152,6 +179,8 @@ def from_nested(name: str, value: Any) -> Sent:
 
 def as_array(sent: Sent) -> Array:
     """Make an array: of numbers where that loses nothing, and otherwise of objects."""
+    if isinstance(sent, WithMissing):
+        return sent.array
     if not isinstance(sent, Cells):
         return sent
     exact = sent.kinds <= {float, int} and (int not in sent.kinds or max(map(abs, sent.flat)) <= 2**53)

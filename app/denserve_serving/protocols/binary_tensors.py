@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from denserve_serving.errors import InputError, show
+from denserve_serving.inference.tensors import WithMissing
 from denserve_serving.runtime.session import Array
 
 DATATYPES: dict[str, np.dtype[Any]] = {
@@ -18,7 +19,7 @@ NAMES = {dtype: name for name, dtype in DATATYPES.items()}
 _LENGTH_BYTES = 4  # Each element of a BYTES tensor starts with its length.
 
 
-def read(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], raw: memoryview) -> Array:
+def read(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], raw: memoryview) -> Array | WithMissing:
     count = math.prod(shape)
     if dtype.kind == "O":
         return np.array(_texts(name, raw, count), object).reshape(shape)
@@ -29,11 +30,11 @@ def read(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], raw: memoryvie
     if dtype.kind == "b":
         return np.frombuffer(raw, np.uint8).astype(bool).reshape(shape)
     array = np.frombuffer(raw, dtype.newbyteorder("<")).astype(dtype).reshape(shape)  # The copy is aligned.
-    if dtype.kind == "f" and np.count_nonzero(finite := np.isfinite(array)) != count:
-        raise InputError(
-            f"row {np.argwhere(~finite)[0][0] + 1}: input {show(name)} holds NaN or an infinity", "not_finite"
-        )
-    return array
+    if dtype.kind != "f" or np.count_nonzero(np.isfinite(array)) == count:
+        return array
+    if len(infinite := np.argwhere(np.isinf(array))):
+        raise InputError(f"row {infinite[0][0] + 1}: input {show(name)} holds an infinity", "not_finite")
+    return WithMissing(array)
 
 
 def write(array: Array) -> bytes:

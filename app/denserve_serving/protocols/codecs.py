@@ -7,6 +7,7 @@ from typing import Protocol
 
 from denserve_serving.inference.allowance import Allowance
 from denserve_serving.inference.model import Model, Result
+from denserve_serving.protocols.invocations import InvocationsCodec
 from denserve_serving.protocols.json_writer import Writer
 from denserve_serving.protocols.native import ExplainCodec, PredictCodec
 from denserve_serving.protocols.open_inference import OpenInferenceCodec
@@ -42,6 +43,7 @@ class Route:
 
 NATIVE = Route("/predict", "predict", PredictCodec, 422)
 EXPLAIN = Route("/explain", "explain", ExplainCodec, 422)
+INVOCATIONS = Route("/invocations", "invocations", InvocationsCodec, 400)
 _MODEL = r"/models/(?P<model>[^/:?%#]{1,200})(?:/versions/(?P<version>[0-9]{1,18})"
 _TF = re.compile(rf"/v1{_MODEL}|/labels/(?P<label>[^/:?%#]{{1,200}}))?:predict")
 _OPEN = re.compile(rf"/v2{_MODEL})?/infer")
@@ -50,10 +52,9 @@ _OPEN = re.compile(rf"/v2{_MODEL})?/infer")
 @lru_cache(maxsize=256)
 def find_route(path: str) -> Route | None:
     """Return the route of a POST that asks for predictions, or None for any other path."""
-    if path == NATIVE.path:
-        return NATIVE
-    if path == EXPLAIN.path:
-        return EXPLAIN
+    for route in (NATIVE, EXPLAIN, INVOCATIONS):
+        if path == route.path:
+            return route
     if found := _TF.fullmatch(path):
         return Route(path, "tf_serving", TfServingCodec, 400, found["model"], _version(found))
     if found := _OPEN.fullmatch(path):

@@ -6,11 +6,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
-from denserve_serving.errors import InputError, show, show_all
+from denserve_serving.errors import InputError, UnreadableError, show, show_all
 from denserve_serving.inference.allowance import UNLIMITED, Allowance
+from denserve_serving.inference.cells import REPEATED
 from denserve_serving.inference.encoder import Rows, Warnings
 from denserve_serving.inference.model import Model
 from denserve_serving.protocols.instances import CutInstances, Instances, each_row_of, read_request, rows_as_text
+from denserve_serving.protocols.json_body import Fields
 
 # Up to this size, a body's fixed costs matter more than those for each byte.
 _SHORT_BYTES = 1024
@@ -27,6 +29,7 @@ class Envelope(msgspec.Struct, forbid_unknown_fields=True):
 
 
 FIELDS = Envelope.__struct_fields__
+_NESTING = ("parameters", "params")
 _decode = msgspec.json.Decoder(Envelope).decode
 
 
@@ -82,14 +85,29 @@ def read_envelope(
 def _read_closely(body: bytes, allowance: Allowance, max_rows: int) -> tuple[Envelope, Instances | CutInstances]:
     """Read a body of any size, or say what is wrong with it."""
     fields = read_request(body, allowance, max_rows)
-    if unknown := fields.keys() - FIELDS:
-        raise InputError(
-            f"unknown field {show_all(sorted(unknown))}; the fields are {show_all(FIELDS)}", "unknown_field"
-        )
     instances = fields.get("instances")
+    envelope = envelope_of(fields)
     if type(instances) is not Instances and type(instances) is not CutInstances:
         got = show(instances) if "instances" in fields else "no such field"
         raise InputError(f'"instances" must be a list of rows, got {got}', "invalid_field")
     if not instances.count:
         raise InputError('"instances" is empty: send at least one row', "no_rows")
-    return Envelope(**fields), instances
+    return envelope, instances
+
+
+def envelope_of(fields: Fields) -> Envelope:
+    """Check the names of a request's fields. Vertex AI nests the options in "parameters", and MLflow in "params"."""
+    options = {name: value for name, value in fields.items() if name not in ("instances", *_NESTING)}
+    for name in _NESTING:
+        nested = fields.get(name)
+        if nested is None:
+            continue
+        if type(nested) is not dict:
+            raise InputError(f"{show(name)} must be an object, got {show(nested)}", "invalid_field")
+        if twice := [key for key, value in nested.items() if key in options or value is REPEATED]:
+            raise UnreadableError(f"the body has the field {show(twice[0])} twice", "duplicate_field")
+        options |= nested
+    if unknown := options.keys() - FIELDS[1:]:
+        known = show_all([*FIELDS, _NESTING[0]])
+        raise InputError(f"unknown field {show_all(sorted(unknown))}; the fields are {known}", "unknown_field")
+    return Envelope(msgspec.Raw(), **options)

@@ -27,7 +27,7 @@ PIECE_BYTES = 1 << 17
 PIECE_KEY = "instances"
 # The Open Inference Protocol's "inputs" lists tensors, and the bulk is in their "data".
 _OF_TENSORS = rb'"\s*:\s*\[\s*\{\s*"(?:name|shape|datatype|data|parameters)"'
-_BULK = re.compile(rb'"(instances|outcomes|data|inputs(?!%b))"\s*:\s*\[\s*(\S)' % _OF_TENSORS)
+_BULK = re.compile(rb'"(instances|outcomes|dataframe_records|data|inputs(?!%b))"\s*:\s*\[\s*(\S)' % _OF_TENSORS)
 _CUTS = {b"[": re.compile(rb"(\])\s*,(?=\s*[\[{])"), b"{": re.compile(rb"([\]}])\s*,(?=\s*[\[{])")}
 _ANY_CUT = re.compile(rb"(),")
 _MAX_ATTEMPTS = 100

@@ -1,14 +1,14 @@
 """The codec of POST /predict: bytes to rows, and answers to bytes."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from denserve_serving.errors import InputError, show
 from denserve_serving.inference.allowance import Allowance
 from denserve_serving.inference.encoder import Rows, Warnings
 from denserve_serving.inference.model import Model, Result
 from denserve_serving.inference.prediction_intervals import check_level, conformal_of, intervals_around
-from denserve_serving.protocols.envelope import read_envelope
+from denserve_serving.protocols.envelope import Envelope, read_envelope
 from denserve_serving.protocols.json_writer import Writer, dumps, dumps_in_pieces
 from denserve_serving.protocols.replies import JSON, Reply, RequestHeaders
 from denserve_serving.runtime.session import Array
@@ -17,10 +17,21 @@ from denserve_serving.settings import Settings
 MAX_WARNINGS = 10
 
 
+class SentRows(Protocol):
+    """A request's rows, before the model is known. `Query` says what its methods are for."""
+
+    def encode(self, model: Model, warnings: Warnings, allowance: Allowance) -> Rows: ...
+
+    def each_row(self, allowance: Allowance) -> Iterator[Any]: ...
+
+    def sent_rows(self, model: Model) -> Iterator[Any] | None: ...
+
+
 class PredictCodec:
     """Reads one request to /predict, and writes its reply."""
 
     __slots__ = ("_instances", "interval", "model", "threshold", "version", "warnings")
+    _instances: SentRows
     model: str | None
     version: int | str | None
     threshold: float | None
@@ -29,6 +40,9 @@ class PredictCodec:
 
     def __init__(self, body: bytes, headers: RequestHeaders, settings: Settings, allowance: Allowance) -> None:
         envelope, self._instances = read_envelope(body, allowance, settings.max_rows)
+        self._check(envelope)
+
+    def _check(self, envelope: Envelope) -> None:
         self.model = model = envelope.model
         self.version = version = envelope.version
         self.threshold = threshold = envelope.threshold

@@ -9,7 +9,7 @@ from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.allowance import Allowance
 from denserve_serving.inference.encoder import Rows, Warnings
 from denserve_serving.inference.model import Model, Result
-from denserve_serving.inference.tensors import from_nested
+from denserve_serving.inference.tensors import Sent, from_nested
 from denserve_serving.protocols.instances import Instances, named_rows
 from denserve_serving.protocols.json_body import OBJECT_BYTES, Bulk, check_rows, copy_out
 from denserve_serving.protocols.json_numbers import matrix_of
@@ -83,7 +83,7 @@ class TfServingCodec:
                     f"name the inputs, since the model has several: {show_all(t.name for t in signature.inputs)}"
                 )
             value = {signature.sole_input: value}
-        tensors = {name: from_nested(name, nested) for name, nested in value.items()}
+        tensors: dict[str, Sent] = {name: from_nested(name, nested) for name, nested in value.items()}
         check_rows(max((tensor.shape[0] for tensor in tensors.values() if tensor.shape), default=0), self._max_rows)
         return signature.rows(tensors, self.warnings, allowance)
 

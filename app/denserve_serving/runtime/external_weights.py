@@ -1,6 +1,6 @@
 """Weights that an ONNX file keeps in other files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,16 @@ from denserve_serving.errors import LoadError, show
 from denserve_serving.runtime.onnx_schema import proto
 
 
-def inline_weights(model: proto.ModelProto, folder: Path | None) -> None:
-    """Read them into the model, so that onnxruntime opens no file. Each must lie inside `folder`, links followed."""
+def inline_weights(model: proto.ModelProto, folder: Callable[[], Path] | None) -> None:
+    """Read them into the model, so that onnxruntime opens no file. Each must lie inside the folder, links followed.
+
+    `folder` is called only where there are any, since it may download them.
+    """
     for tensor in _tensors(model):
         if tensor.data_location == proto.TensorProto.EXTERNAL:
-            tensor.raw_data = _read({entry.key: entry.value for entry in tensor.external_data}, folder)
+            tensor.raw_data = _read(
+                {entry.key: entry.value for entry in tensor.external_data}, folder() if folder else None
+            )
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
 

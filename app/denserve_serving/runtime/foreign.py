@@ -1,5 +1,6 @@
 """Works out how to serve a graph that was not trained here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,8 +86,8 @@ class Foreign:
         return found[0]
 
 
-def open_foreign(data: bytes, folder: Path | None = None, threads: int = 1) -> Foreign:
-    """Load a graph, and probe it. `folder` is where its external weights may lie."""
+def open_foreign(data: bytes, folder: Callable[[], Path] | None = None, threads: int = 1) -> Foreign:
+    """Load a graph, and probe it. `folder` says where its external weights may lie."""
     graph = Graph(data, folder)
     session = Session(graph.to_serve(), threads)
     # A graph that refuses unknown categories would refuse every synthetic row, so a lenient twin is tried instead.

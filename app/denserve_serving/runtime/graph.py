@@ -1,5 +1,6 @@
 """Reads and adjusts the ONNX graph of a file that denserve did not write."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -53,8 +54,8 @@ def _labels_in(table: proto.TensorProto) -> list[Label] | None:
 
 
 class Graph:
-    def __init__(self, data: bytes, folder: Path | None) -> None:
-        """`folder` is where its external weights may lie."""
+    def __init__(self, data: bytes, folder: Callable[[], Path] | None) -> None:
+        """`folder` says where its external weights may lie."""
         try:
             self.model = proto.ModelProto.FromString(data)
         except Exception:

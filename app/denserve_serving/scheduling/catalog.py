@@ -21,6 +21,7 @@ class ModelEntry:
     # Why a version does not load, or, under None, what is wrong with the model's folder or record.
     failures: dict[int | None, str] = field(default_factory=dict)
     reports: list[int] = field(default_factory=list)
+    other_folders: list[str] = field(default_factory=list)
 
     def unavailable(self) -> UnavailableError:
         """Return the error that says why this model has no version to answer with."""
@@ -40,6 +41,11 @@ class Catalog:
     entries: dict[str, ModelEntry] = field(default_factory=dict)
     default: str | None = None
     failure: str | None = None  # What is wrong with the store as a whole.
+    unserved: dict[str, str] = field(default_factory=dict)  # Why each folder that holds no model does not.
+
+    def with_unserved(self) -> dict[str, ModelEntry]:
+        """Return the entries, and one that has only its failure for each folder that holds no model."""
+        return self.entries | {name: ModelEntry(name, failures={None: cause}) for name, cause in self.unserved.items()}
 
     def entry(self, name: str | None) -> ModelEntry:
         """Return the named model's entry, or the default model's."""
@@ -52,6 +58,10 @@ class Catalog:
         try:
             return self.entries[name]
         except KeyError:
+            if name in self.unserved:
+                raise NotFoundError(
+                    f"the folder {show(name)} is not served: {self.unserved[name]}", "no_such_model"
+                ) from None
             if name == self.default:
                 raise NotFoundError(
                     f"no model is named {show(name)}, which is the default; the store has "

@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-import os
 import time
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
-from denserve_serving.errors import InputError, LoadError, show
+from denserve_serving.errors import BucketError, InputError, LoadError, show
 from denserve_serving.inference.loading import load_version
 from denserve_serving.inference.model import Model
 from denserve_serving.runtime.device import Device
@@ -19,8 +18,9 @@ from denserve_serving.scheduling.comparison import Comparison
 from denserve_serving.store.compatibility import changes
 from denserve_serving.store.default_model import read_record
 from denserve_serving.store.deployment import Deployment
-from denserve_serving.store.layout import DEPLOYMENT, GRAPH, MANIFEST, REPORT, Store
+from denserve_serving.store.layout import DEPLOYMENT, MANIFEST, REPORT, Store, key_of
 from denserve_serving.store.live import live_candidates
+from denserve_serving.store.unserved import unserved_folders
 
 logger = logging.getLogger("denserve")
 
@@ -30,22 +30,13 @@ RETRY_SECONDS = 10
 _SCANS_TO_DROP = 3
 
 
-class _Stamp(NamedTuple):
-    """What changes when a file does."""
-
-    inode: int
-    size: int
-    modified_ns: int
-    changed_ns: int
-
-
 class _VersionStamps(NamedTuple):
-    graph: _Stamp | None
-    manifest: _Stamp | None
+    graph: Hashable | None
+    manifest: Hashable | None
 
 
 class _CachedDeployment(NamedTuple):
-    stamp: _Stamp | None
+    stamp: Hashable | None
     deployment: Deployment | None
 
 
@@ -73,24 +64,29 @@ class Reconciler:
 
     def next(self, current: Catalog) -> Catalog:
         """Scan the store, load what has changed, and return the catalog that should replace `current`."""
-        catalog = self._scan(current)
+        try:
+            with self._store.files.scanning():
+                catalog = self._scan(current)
+                if catalog.failure is None:
+                    catalog = replace(catalog, unserved=unserved_folders(self._store, set(catalog.entries)))
+        except OSError as error:
+            catalog = replace(current, failure=f"the store cannot be read: {error.strerror}")
+        except BucketError as error:
+            catalog = replace(current, failure=f"the store cannot be read: {error}")
         _log_changes(current, catalog)
         return catalog
 
     def load(self, name: str, version: int) -> Batcher:
         try:
             return Batcher(load_version(self._store, name, version, self._device), self._loop)
-        except LoadError:
+        except (LoadError, BucketError):
             raise
         except Exception as error:  # Whatever a damaged version does, it must harm no other.
             logger.exception("model %s version %d failed unexpectedly", show(name), version)
             raise LoadError(f"it failed unexpectedly with {type(error).__name__}; the log has the cause") from None
 
     def _scan(self, current: Catalog) -> Catalog:
-        try:
-            names = self._store.names()
-        except OSError as error:
-            return replace(current, failure=f"the store cannot be read: {error.strerror}")
+        names = self._store.names()
         found = (self._entry(current.entries.get(name) or ModelEntry(name)) for name in names)
         entries = {entry.name: entry for entry in found if entry is not None}
         if current.entries and not entries:
@@ -127,25 +123,27 @@ class Reconciler:
 
     def _entry(self, old: ModelEntry) -> ModelEntry | None:
         """Return a model's next entry: None if it has no version, unless one is loaded and only its folder is gone."""
-        name = old.name
         try:
-            # In this order: a command records a refusal before it adds the version that it refused.
-            versions = self._store.versions(name)
-            if not versions and (old.live is None or not self._store.has_remains(name)):
-                return None
-            deployment = self._deployment(name)
-            if deployment is None and old.deployment is not None:
-                raise LoadError(f"{DEPLOYMENT} has gone")
-            serving = old.live.model.version if old.live else None
-            wanted = live_candidates(self._store, name, deployment, serving)
-        except LoadError as error:
+            entry = self._read_entry(old)
+        except (LoadError, BucketError) as error:
             return replace(old, failures=old.failures | {None: str(error)})
         except OSError as error:
             return replace(old, failures=old.failures | {None: f"its folder cannot be read: {error.strerror}"})
+        return old if entry == old else entry  # The registry tells a changed entry by its identity.
 
+    def _read_entry(self, old: ModelEntry) -> ModelEntry | None:
+        name = old.name
+        store = self._store
+        # In this order: a command records a refusal before it adds the version that it refused.
+        versions = store.versions(name)
+        if not versions and (old.live is None or not store.has_remains(name)):
+            return None
+        deployment = self._deployment(name)
+        if deployment is None and old.deployment is not None:
+            raise LoadError(f"{DEPLOYMENT} has gone")
         failures: dict[int | None, str] = {}
         live = None
-        for version in wanted:
+        for version in live_candidates(store, name, deployment, old.live.model.version if old.live else None):
             live = self._obtain(name, version, failures)
             if live is not None:
                 break
@@ -154,11 +152,9 @@ class Reconciler:
             comparison = self._comparison(old, deployment, live, failures)
         reports = old.reports
         if versions != old.versions:
-            reports = [version for version in versions if _stamp(self._store.folder(name, version) / REPORT)]
-        entry = ModelEntry(name, versions, deployment, live, comparison, failures, reports)
-        if entry == old:
-            return old  # The registry tells a changed entry by its identity.
-        return entry
+            with_report = store.files.folders_with(name, REPORT)
+            reports = [version for version in versions if str(version) in with_report]
+        return ModelEntry(name, versions, deployment, live, comparison, failures, reports, store.other_folders(name))
 
     def _comparison(
         self, old: ModelEntry, deployment: Deployment, live: Batcher, failures: dict[int | None, str]
@@ -180,21 +176,24 @@ class Reconciler:
         return Comparison(batcher, live.model, percent)
 
     def _deployment(self, name: str) -> Deployment | None:
-        stamp = _stamp(self._store.folder(name) / DEPLOYMENT)
+        stamp = self._store.files.stamp(key_of(name, DEPLOYMENT))
+        if stamp is None and not self._store.files.exists(key_of(name, DEPLOYMENT)):
+            return None
         if stamp is None or name not in self._records or self._records[name].stamp != stamp:
             self._records[name] = _CachedDeployment(stamp, self._store.deployment(name))
         return self._records[name].deployment
 
     def _obtain(self, name: str, version: int, failures: dict[int | None, str]) -> Batcher | None:
         """Return a version's batcher, loading it if its files have changed. A failure is added to `failures`."""
-        folder = self._store.folder(name, version)
-        stamps = _VersionStamps(_stamp(folder / GRAPH), _stamp(folder / MANIFEST))
+        files = self._store.files
+        graph = self._store.graph_key(name, version)
+        stamps = _VersionStamps(files.stamp(graph), files.stamp(key_of(name, version, MANIFEST)))
         now = time.monotonic()
         load = self._loads.get((name, version))
         last_good = load.batcher if load else None
         if load is None or load.stamps != stamps or (load.failure and now - load.time > RETRY_SECONDS):
             try:
-                if not os.path.lexists(folder):
+                if not files.exists(key_of(name, version)):
                     raise LoadError(f"its folder, {name}/{version}, is missing: it was renamed or removed")
                 if last_good and last_good.model.manifest.checksum and stamps.manifest is None:
                     raise LoadError(f"{MANIFEST} has gone")
@@ -217,25 +216,14 @@ def _in_use(entry: ModelEntry | None, version: int) -> bool:
     return version in entry.failures
 
 
-def _stamp(path: Path) -> _Stamp | None:
-    """Return a file's stamp, or None if it cannot be read. Opening it makes a network volume look again."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except OSError:
-        return None
-    try:
-        status = os.fstat(descriptor)
-    finally:
-        os.close(descriptor)
-    return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
 def _log_changes(before: Catalog, after: Catalog) -> None:
     if after.failure != before.failure:
         if after.failure:
             logger.error(after.failure)
         else:
             logger.info("the store can be read again")
+    for name, cause in after.unserved.items() - before.unserved.items():
+        logger.warning("the folder %s is not served: %s", show(name), cause)
     for name in before.entries.keys() - after.entries.keys():
         logger.info("model %s has left the store, and is no longer served", show(name))
     for name, entry in after.entries.items():

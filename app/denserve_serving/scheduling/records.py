@@ -41,6 +41,7 @@ class Origin(Struct):
     path: str = ""
     request_id: bytes | None = None
     synthetic: bool = False  # Whether the rows are not real traffic, as the console's are not.
+    headers: dict[bytes, bytes] = {}
     body_bytes: int = 0
     received_at: float = 0.0  # `perf_counter` at the request's last byte.
 

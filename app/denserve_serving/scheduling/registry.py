@@ -25,6 +25,7 @@ _PINNED_RETRY_SECONDS = 1
 _PERIOD_SECONDS_PER_MODEL = 0.01
 _MIN_PERIOD_SECONDS = 0.5
 _MAX_PERIOD_SECONDS = 1.2
+_BUCKET_PERIOD_SECONDS = 2  # Each request to a bucket is billed.
 _MIN_PAUSE_SECONDS = 0.1
 _STOP_SECONDS = 5
 
@@ -112,6 +113,8 @@ class Registry:
                 self._loop.call_soon_threadsafe(self._swap, catalog)
             period = _PERIOD_SECONDS_PER_MODEL * len(catalog.entries)
             period = min(_MAX_PERIOD_SECONDS, max(_MIN_PERIOD_SECONDS, period))
+            if self.store.files.is_remote:
+                period = _BUCKET_PERIOD_SECONDS
             pause = max(_MIN_PAUSE_SECONDS, period - (time.monotonic() - started))
 
     def _swap(self, catalog: Catalog) -> None:

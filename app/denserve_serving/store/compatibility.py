@@ -1,7 +1,7 @@
 """What callers rely on from one version to the next."""
 
 from denserve_serving.errors import show, show_all
-from denserve_serving.store.manifest import Feature, Manifest, unnamed
+from denserve_serving.store.manifest import Manifest, unnamed
 
 _WIDENINGS = {("integer", "number"), ("text", "category"), ("category", "text")}
 
@@ -31,7 +31,7 @@ def _feature_changes(old: Manifest, new: Manifest) -> list[str]:
             found.append(f"feature {show(earlier.name)} becomes a {later.kind}, and was a {earlier.kind}")
     if found:
         return found
-    if strict := [later.name for earlier, later in pairs if earlier.takes_missing and not _takes_null(later)]:
+    if strict := [later.name for earlier, later in pairs if earlier.takes_missing and not later.takes_null]:
         return [f"it refuses a missing value for {show_all(strict)}"]
     return []
 
@@ -44,7 +44,3 @@ def _answer_changes(old: Manifest, new: Manifest) -> list[str]:
     if old.samples and new.samples and len(old.samples.values[0]) != len(new.samples.values[0]):
         return ["it gives another number of values a row"]
     return []
-
-
-def _takes_null(feature: Feature) -> bool:
-    return feature.takes_missing or feature.summary is not None

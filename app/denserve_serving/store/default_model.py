@@ -1,5 +1,7 @@
 """Works out which model answers requests that name none. Nothing here writes."""
 
+from functools import partial
+
 from denserve_serving.errors import LoadError
 from denserve_serving.store.deployment import StoreRecord
 from denserve_serving.store.layout import STORE_RECORD, Store
@@ -10,7 +12,7 @@ def read_record(store: Store, in_use: str | None = None) -> StoreRecord | None:
 
     `in_use` is the default of a running service. A record that names it stands, whatever has become of the model.
     """
-    record = StoreRecord.read(store.root / STORE_RECORD)
+    record = StoreRecord.fetch(STORE_RECORD, partial(store.files.read, STORE_RECORD))
     if record is None or record.settled:
         return record
     if record.successor is not None and record.successor in store.live_names():

@@ -1,13 +1,16 @@
 """Where things are in a store, and how to read them. Nothing here writes."""
 
-import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from denserve_serving.errors import InputError, LoadError, NotFoundError, show, show_all
 from denserve_serving.store.deployment import Deployment
+from denserve_serving.store.files import Files, is_url
+from denserve_serving.store.folder import FolderFiles
 from denserve_serving.store.manifest import Manifest
 
 GRAPH = "model.onnx"
@@ -16,11 +19,13 @@ REPORT = "report.html"
 KERAS = "model.keras"
 HELD_OUT = "held-out"
 DEPLOYMENT = "deployment.json"
+TRITON_CONFIG = "config.pbtxt"
 STORE_RECORD = "store.json"
 DEFAULT_FOLDER = Path("models")
 MAX_NAME_LENGTH = 100
 
 _NAME = re.compile(rf"[A-Za-z0-9_][A-Za-z0-9_.-]{{0,{MAX_NAME_LENGTH - 1}}}")
+_FILE_NAME = re.compile(r"""^[^#\n]*\bdefault_model_filename\s*:\s*(["'])([^./"'][^/"']*)\1""", re.MULTILINE)
 _VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
@@ -43,68 +48,91 @@ def parse_version(text: str) -> int | None:
     return int(text) if _VERSION.fullmatch(text) else None
 
 
-def _folders(path: Path, pattern: re.Pattern[str]) -> list[str]:
-    with os.scandir(path) as entries:
-        return sorted(entry.name for entry in entries if pattern.fullmatch(entry.name) and entry.is_dir())
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__pycache__", "lost+found")
 
 
-@dataclass(frozen=True)
+def key_of(name: str, *parts: int | str) -> str:
+    """Return the key of a model's folder, or of something in it."""
+    return "/".join([check_name(name), *map(str, parts)])
+
+
 class Store:
-    root: Path
-    packaged: bool = False
+    def __init__(self, root: Path | str, packaged: bool = False) -> None:
+        """`root` is a folder, or a bucket's URL."""
+        self.root = root
+        self.packaged = packaged
+        self.files: Files = FolderFiles(Path(root))
+        if is_url(root):
+            from denserve_serving.store.bucket.files import BucketFiles  # It needs the s3 extra.
+
+            self.files = BucketFiles(str(root))
 
     @classmethod
-    def for_reading(cls, named: Path | None) -> "Store":
+    def for_reading(cls, named: Path | str | None) -> "Store":
         """Open the named store, which must exist; or ./models; or the examples that were installed with denserve."""
-        if named is not None:
-            if not named.is_dir():
-                raise InputError(f"the model store {named} does not exist, or is not a folder")
-            return cls(named.absolute())
-        examples = find_spec("denserve_examples")
-        if DEFAULT_FOLDER.is_dir() or examples is None:
-            return cls.for_reading(DEFAULT_FOLDER)
-        return cls(Path(next(iter(examples.submodule_search_locations or ()))), packaged=True)
+        if named is None:
+            examples = find_spec("denserve_examples")
+            if DEFAULT_FOLDER.is_dir() or examples is None:
+                return cls.for_reading(DEFAULT_FOLDER)
+            return cls(Path(next(iter(examples.submodule_search_locations or ()))), packaged=True)
+        if is_url(named):
+            store = cls(named)
+            store.names()
+            return store
+        if not Path(named).is_dir():
+            raise InputError(f"the model store {named} does not exist, or is not a folder")
+        return cls(Path(named).absolute())
 
     def names(self) -> list[str]:
-        return _folders(self.root, _NAME)
-
-    def folder(self, name: str, version: int | None = None) -> Path:
-        model = self.root / check_name(name)
-        if version is None:
-            return model
-        return model / str(version)
+        return sorted(filter(_NAME.fullmatch, self.files.entries("").folders))
 
     def versions(self, name: str) -> list[int]:
-        try:
-            return sorted(map(int, _folders(self.folder(name), _VERSION)))
-        except FileNotFoundError:
-            return []
+        return sorted(map(int, filter(_VERSION.fullmatch, self._folders_of(name))))
 
-    def bare_versions(self, name: str) -> list[int]:
-        """List the folders with no manifest, highest first: the candidates for live where there is no record."""
-        return [v for v in reversed(self.versions(name)) if not os.path.lexists(self.folder(name, v) / MANIFEST)]
+    def other_folders(self, name: str) -> list[str]:
+        """List a model's folders that are no versions, such as 01 or v2."""
+        return sorted(each for each in self._folders_of(name) if not _VERSION.fullmatch(each) and not is_hidden(each))
+
+    def bare_versions(self, name: str) -> Iterator[int]:
+        """Yield the folders with no manifest, highest first: the candidates for live where there is no record."""
+        return (each for each in reversed(self.versions(name)) if not self.files.exists(key_of(name, each, MANIFEST)))
+
+    def graph_key(self, name: str, version: int) -> str:
+        """Return where a version's graph is. A bare one may have any of the forms of a Triton repository."""
+        if self.files.exists(key_of(name, version, MANIFEST)):
+            return key_of(name, version, GRAPH)
+        file = GRAPH
+        if self.files.exists(key_of(name, TRITON_CONFIG)):
+            with suppress(FileNotFoundError):
+                found = _FILE_NAME.search(self.read(name, TRITON_CONFIG).decode(errors="replace"))
+                file = found[2] if found else GRAPH
+        key = key_of(name, version, file)
+        return f"{key}/{GRAPH}" if self.files.is_folder(key) else key
+
+    def read(self, name: str, *parts: int | str) -> bytes:
+        return self.files.read(key_of(name, *parts))
 
     def has_remains(self, name: str) -> bool:
         """Say whether a model's folder holds its record, or a graph in a folder of any name."""
-        folder = self.folder(name)
-        return (folder / DEPLOYMENT).exists() or any(folder.glob(f"*/{GRAPH}"))
+        return self.files.exists(key_of(name, DEPLOYMENT)) or bool(self.files.folders_with(name, GRAPH))
 
     def require(self, name: str, version: int | None = None) -> None:
         """Raise unless the store has this model, and this version of it."""
         versions = self.versions(name)
         if not versions:
             names = []
-            if self.root.is_dir():
+            with suppress(FileNotFoundError):
                 names = self.names()
             raise no_such_model(name, [other for other in names if self.versions(other)])
         if version is not None and version not in versions:
             raise no_such_version(name, version, versions)
 
     def manifest(self, name: str, version: int) -> Manifest | None:
-        return Manifest.read(self.folder(name, version) / MANIFEST)
+        return Manifest.fetch(MANIFEST, partial(self.read, name, version, MANIFEST))
 
     def deployment(self, name: str) -> Deployment | None:
-        return Deployment.read(self.folder(name) / DEPLOYMENT)
+        return Deployment.fetch(DEPLOYMENT, partial(self.read, name, DEPLOYMENT))
 
     def implied_default(self, names: list[str]) -> str | None:
         """Pick a default from live models' `names`: the only one, or `coffee` among nothing but examples."""
@@ -132,6 +160,12 @@ class Store:
         except LoadError:
             return False
         return bool(manifest and manifest.example)
+
+    def _folders_of(self, name: str) -> list[str]:
+        try:
+            return self.files.entries(key_of(name)).folders
+        except FileNotFoundError:
+            return []
 
 
 def no_such_model(name: str, names: list[str]) -> NotFoundError:

@@ -58,6 +58,10 @@ class Feature(Part):
     notation: Notation | None = Field(None, description="Only for a model trained here, from format 2 on.")
 
     @property
+    def takes_null(self) -> bool:
+        return self.takes_missing or self.summary is not None
+
+    @property
     def known_notation(self) -> Notation:
         """The recorded notation, or what can be said without one."""
         if self.notation is not None:

@@ -1,6 +1,7 @@
 """What the store's JSON files have in common: a format version, and all-or-nothing writes."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -21,21 +22,28 @@ class Record(Part):
     @classmethod
     def read(cls, path: Path) -> Self | None:
         """Read a record, or return None if there is no such file."""
+        return cls.fetch(path.name, path.read_bytes)
+
+    @classmethod
+    def fetch(cls, name: str, read: Callable[[], bytes]) -> Self | None:
         try:
-            data = path.read_bytes()
+            data = read()
             # Read alone first: a newer format must be named as the cause, whatever else it changed.
             if (found := Record.model_validate_json(data).format) > FORMAT:
-                raise LoadError(f"{path.name} has format {found}, and this denserve reads up to {FORMAT}: upgrade it")
+                raise LoadError(f"{name} has format {found}, and this denserve reads up to {FORMAT}: upgrade it")
             return cls.model_validate_json(data)
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise LoadError(f"{path.name} cannot be read: {error.strerror}") from None
+            raise LoadError(f"{name} cannot be read: {error.strerror}") from None
         except ValidationError as error:
-            raise LoadError(f"{path.name} is damaged: {first_problem(error)}") from None
+            raise LoadError(f"{name} is damaged: {first_problem(error)}") from None
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode() + b"\n"
 
     def write(self, path: Path, mode: int | None = None) -> None:
-        write_whole(path, self.model_dump_json(indent=1).encode() + b"\n", mode)
+        write_whole(path, self.to_bytes(), mode)
 
 
 def write_whole(path: Path, data: bytes, mode: int | None = None) -> None:

@@ -1,12 +1,11 @@
 import csv
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from typing import get_args
 
 from denserve.cli.options import FILE_HEADING, add_options, add_store_options, given
 from denserve.cli.rollout import ROLLOUT_HEADING, report_rollout
 from denserve.options import RolloutOptions, build
-from denserve.stores import store_to_write
+from denserve.stores import local_path, store_to_write
 from denserve_serving.errors import plural, show, show_all
 from denserve_serving.inference.cells import category_key
 from denserve_serving.store.manifest import Manifest, Meaning
@@ -38,6 +37,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from denserve.frames import to_file
     from denserve.rollouts import finish_rollout, wanted_rollout
     from denserve_training.importers.importing import ImportOptions, publish_import
 
@@ -53,11 +53,11 @@ def run(arguments: Namespace) -> int:
         input_name=arguments.input_name,
     )
     store = store_to_write(arguments.models)
-    test = Path(rollout.test) if rollout.test else None
+    test = to_file(rollout.test) if rollout.test else None
     imported = publish_import(
         store,
         arguments.name,
-        Path(arguments.file),
+        local_path(arguments.file, "the file to import"),
         options,
         wanted_rollout(rollout),
         test,

@@ -1,11 +1,10 @@
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from denserve.cli.options import add_log_option, add_options, add_store_options, given
 from denserve.cli.rollout import describe_check, report_deployment
 from denserve.messages import say
 from denserve.options import CanaryOptions, build
-from denserve.stores import store_to_write
+from denserve.stores import local_path, store_to_write
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -26,7 +25,8 @@ def run(arguments: Namespace) -> None:
     if arguments.prediction_log is not None:
         from denserve_training.outcomes.replay import judge_on_outcomes
 
-        on_outcomes = judge_on_outcomes(store, arguments.name, arguments.number, Path(arguments.prediction_log), say)
+        log = local_path(arguments.prediction_log, "the prediction log")
+        on_outcomes = judge_on_outcomes(store, arguments.name, arguments.number, log, say)
         for check in on_outcomes[1].checks:
             say(describe_check(check))
     deployment = promote(

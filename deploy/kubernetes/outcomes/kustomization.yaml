@@ -38,11 +38,8 @@ patches:
               readOnlyRootFilesystem: true
               capabilities:
                 drop: [ALL]
-            volumeMounts:
-              - {name: models, mountPath: /models, readOnly: true}
-              - {name: data, mountPath: /data, readOnly: true}
-              - {name: logs, mountPath: /logs}
-              - {name: tmp, mountPath: /tmp}
+            envFrom:
+              - secretRef: {name: denserve-bucket, optional: true}
       - op: add
         path: /spec/jobTemplate/spec/template/spec/containers/0/args/-
         value: --prediction-log=/logs
@@ -52,3 +49,6 @@ patches:
       - op: add
         path: /spec/jobTemplate/spec/template/spec/volumes/-
         value: {name: logs, persistentVolumeClaim: {claimName: denserve-logs}}
+      - op: copy
+        from: /spec/jobTemplate/spec/template/spec/containers/0/volumeMounts
+        path: /spec/jobTemplate/spec/template/spec/initContainers/0/volumeMounts

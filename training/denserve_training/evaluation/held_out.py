@@ -12,7 +12,7 @@ from denserve_serving.errors import LoadError
 from denserve_serving.inference.loading import checksum
 from denserve_serving.inference.model import Model, Result
 from denserve_serving.runtime.session import Array, Session
-from denserve_serving.store.layout import GRAPH, Store, held_out_file
+from denserve_serving.store.layout import GRAPH, Store, held_out_file, key_of
 from denserve_serving.store.manifest import Training
 from denserve_training.data import holdout
 from denserve_training.data.clocks import SERVED
@@ -153,9 +153,9 @@ def _load_networks(store: Store, model: Model, training: Training) -> list[Model
         return [model]
     networks = []
     for fold, record in enumerate(training.held_out_networks):
-        path = store.folder(model.name, model.version) / held_out_file(fold, GRAPH)
+        path = key_of(model.name, model.version, held_out_file(fold, GRAPH))
         try:
-            graph = path.read_bytes()
+            graph = store.files.read(path)
         except OSError as error:
             raise LoadError(f"{path} cannot be read: {error.strerror}") from None
         if checksum(graph) != record.checksum:

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from denserve_serving.errors import BucketError
 from denserve_serving.runtime.session import Array
 from denserve_serving.store.layout import Store, check_name
-from denserve_serving.store.records import write_whole
 from denserve_serving.store.writer import editing
 
 _CHECKPOINT_SECONDS = 1.0
+_BUCKET_CHECKPOINT_SECONDS = 30.0
 _LAYOUT = 2  # Raise it when a change to a fit makes its old checkpoints useless.
 
 
@@ -32,11 +33,12 @@ class CheckpointFile:
 
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
-        self._path = store.root / f".{check_name(name)}.checkpoint"
+        self._key = f".{check_name(name)}.checkpoint"
+        self.period_seconds = _BUCKET_CHECKPOINT_SECONDS if store.files.is_remote else _CHECKPOINT_SECONDS
 
     def load(self, key: str) -> Checkpoint | None:
         try:
-            with self._path.open("rb") as stream, np.load(stream) as file:
+            with np.load(io.BytesIO(self._store.files.read(self._key))) as file:
                 head = json.loads(str(file["head"]))
                 if head["key"] != key:
                     return None
@@ -57,11 +59,12 @@ class CheckpointFile:
                 flat[f"{name}/{index}"] = array
         data = io.BytesIO()
         np.savez(data, head=json.dumps({"key": key, "facts": checkpoint.facts, "arrays": counts}), **flat)
-        with suppress(BlockingIOError), editing(self._store, wait=False):
-            write_whole(self._path, data.getvalue())
+        with suppress(BlockingIOError, BucketError), editing(self._store, wait=False):
+            self._store.files.write(self._key, data.getvalue())
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+        with suppress(BucketError):  # The version is published, and another fit ignores this file.
+            self._store.files.delete(self._key)
 
 
 class Checkpoints:
@@ -79,6 +82,6 @@ class Checkpoints:
         return self._file.load(self._key)
 
     def save_if_due(self, make: Callable[[], Checkpoint]) -> None:
-        if self._file is not None and time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS:
+        if self._file is not None and time.monotonic() - self._saved_at > self._file.period_seconds:
             self._file.save(self._key, make())
             self._saved_at = time.monotonic()

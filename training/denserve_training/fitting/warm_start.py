@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.loading import load_live
 from denserve_serving.runtime.device import Device
-from denserve_serving.store.layout import KERAS, Store, held_out_file, parse_version
+from denserve_serving.store.files import LocalCopy
+from denserve_serving.store.layout import KERAS, Store, held_out_file, key_of, parse_version
 from denserve_serving.store.manifest import Holdout, Manifest, RegressionLoss, Training
 from denserve_training.data.holdout import has_same_clock, has_same_id
 from denserve_training.data.table import Table, describe_target
@@ -29,11 +30,11 @@ class SourceVersion:
     label: str
     manifest: Manifest
     training: Training
-    folder: Path
+    copy: LocalCopy  # Of its folder.
 
     @property
     def served(self) -> SavedNetwork:
-        return SavedNetwork(self.folder / KERAS, self.training.preparation)
+        return SavedNetwork(self.copy.path / KERAS, self.training.preparation)
 
     @property
     def is_ensemble(self) -> bool:
@@ -53,7 +54,7 @@ class SourceVersion:
             say(f"{self.label} may have learned from the held-out rows, so the network that is judged starts afresh.")
             return []
         networks = [
-            SavedNetwork(self.folder / held_out_file(fold, KERAS), network.preparation)
+            SavedNetwork(self.copy.path / held_out_file(fold, KERAS), network.preparation)
             for fold, network in enumerate(self.training.held_out_networks)
         ]
         return networks or [self.served]
@@ -72,7 +73,9 @@ def find_source(store: Store, reference: str, option: str = "--init-from") -> So
     manifest = store.manifest(name, version)
     if manifest is None or manifest.training is None:
         raise InputError(f"{name} version {version} was not trained by denserve, so {option} cannot use it")
-    return SourceVersion(f"{name}:{version}", manifest, manifest.training, store.folder(name, version))
+    return SourceVersion(
+        f"{name}:{version}", manifest, manifest.training, store.files.local_copy(key_of(name, version))
+    )
 
 
 def check_table_fits(table: Table, source: SourceVersion) -> None:

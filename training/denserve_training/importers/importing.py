@@ -129,7 +129,7 @@ def _read_onnx(path: Path, options: ImportOptions) -> _Converted:
     if options.input_name:
         raise InputError("--input-name is for Keras and weights files: an ONNX file names its own inputs")
     # Weights in other files are taken in, so that the checksum covers them.
-    return _Converted(Graph(path.read_bytes(), path.parent).model.SerializeToString())
+    return _Converted(Graph(path.read_bytes(), lambda: path.parent).model.SerializeToString())
 
 
 def _read_json(path: Path, options: ImportOptions) -> _Converted:

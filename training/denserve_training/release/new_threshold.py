@@ -155,8 +155,9 @@ def _worth_of_a_row(training: Training, decisions: Decisions) -> float:
 
 def _files(store: Store, live: Model, threshold: float) -> dict[str, bytes]:
     """Read the live version's files. Its report gains a line, since the rows that drew it are gone."""
-    folder = store.folder(live.name, live.version)
-    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    folder, _, graph = store.graph_key(live.name, live.version).rpartition("/")
+    files = {file: store.files.read(f"{folder}/{file}") for file in store.files.files_under(folder)}
+    files[GRAPH] = files.pop(graph)
     files.pop(MANIFEST, None)
     if REPORT in files:
         text = (

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from denserve_serving.errors import InputError, show, show_all
 from denserve_serving.inference.cells import normalize_text
+from denserve_serving.store.files import LocalCopy
 from denserve_training.tables import formats
 from denserve_training.tables.chunk import Chunk, FormatReader
 from denserve_training.tables.delimited import DelimitedReader
@@ -29,11 +30,13 @@ from denserve_training.tables.totals import TotalsFilter
 
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, NotImplementedError)
 
-# A file, a folder of Parquet, - for standard input, or a table in memory.
-TableSource: TypeAlias = Path | pa.Table
+# A file, a folder of Parquet, - for standard input, a copy of either from a bucket, or a table in memory.
+TableSource: TypeAlias = Path | LocalCopy | pa.Table
 
 
 def describe_source(source: TableSource) -> str:
+    if isinstance(source, LocalCopy):
+        return source.source
     if not isinstance(source, Path):
         return "the table"
     return "standard input" if source == STANDARD_INPUT else str(source)
@@ -45,6 +48,9 @@ class TableFile:
     ) -> None:
         """`wanted` names columns that the caller expects, and `known_encoding` is that of a model's training file."""
         self.path = describe_source(source)  # For messages.
+        self._given = source  # A download lasts only as long as this does.
+        if isinstance(source, LocalCopy):
+            source = source.path
         self.options = options
         self.in_memory = not isinstance(source, Path)
         self.categorical: set[int] = set()  # Columns that a table in memory declares to be categories.
@@ -133,7 +139,7 @@ class TableFile:
                     yield table
         self._pass_notes = notes.sentences()
 
-    def _open(self, path: TableSource, wanted: set[str], known_encoding: str | None) -> FormatReader:
+    def _open(self, path: Path | pa.Table, wanted: set[str], known_encoding: str | None) -> FormatReader:
         if not isinstance(path, Path):
             self.categorical = {at for at, kind in enumerate(path.schema.types) if pa.types.is_dictionary(kind)}
             return MemoryReader(path)
