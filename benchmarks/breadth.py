@@ -75,6 +75,20 @@ def tf_serving(model: str, rows: list[Row]) -> Request:
     return Request(f"/v1/models/{model}:predict", json.dumps({"instances": rows}).encode())
 
 
+def dataframe_split(model: str, rows: list[Row]) -> Request:
+    frame = {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]}
+    return Request("/invocations", json.dumps({"dataframe_split": frame, "params": {"model": model}}).encode())
+
+
+def as_csv(model: str, rows: list[Row]) -> Request:
+    """CSV names no model, so this is for the default one."""
+    return Request("/invocations", pd.DataFrame(rows).to_csv(index=False).encode(), {"Content-Type": "text/csv"})
+
+
+def with_parameters(model: str, rows: list[Row]) -> Request:
+    return Request("/predict", json.dumps({"instances": rows, "parameters": {"model": model}}).encode())
+
+
 @dataclass(frozen=True)
 class Bench:
     store: Path
@@ -159,6 +173,7 @@ def fill_store(store: Path, tables: Path) -> dict[str, list[Row]]:
         command("train", store / ".table.csv", "--target", target, "--name", model, "--epochs", 3, "--models", store)
         names = load_live(Store(store), model, Device()).encoder.names
         rows[model] = json.loads(frame[names].to_json(orient="records"))
+    command("default", "adult", "--models", store)
     return rows
 
 
@@ -171,6 +186,9 @@ def time_kinds_of_request(bench: Bench) -> None:
         "adult, with an unseen category": ("adult", with_an_unseen_category),
         "adult, Open Inference with one input a feature": ("adult", one_input_a_feature),
         "adult, TensorFlow Serving": ("adult", tf_serving),
+        "adult, with parameters": ("adult", with_parameters),
+        "adult, MLflow's dataframe_split": ("adult", dataframe_split),
+        "adult, CSV with a header": ("adult", as_csv),
         "penguins: three classes, as text": ("penguins", named),
         "orders: two dates and a number": ("orders", named),
     }
@@ -192,11 +210,14 @@ def time_settings(bench: Bench) -> None:
         "coffee, 1 row": bench.load("coffee", 1, by_position, **key),
         "coffee, 1,000 rows": bench.load("coffee", 1000, by_position, **key),
     }
+    collector = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{harness.HOST}:{harness.free_port()}"}  # Nothing listens.
     servers = {
         "Defaults": DENSERVE,
         "Drift off": denserve_with(DENSERVE_DRIFT="0"),
         "Prediction log on": denserve_with(DENSERVE_PREDICTION_LOG="{store}/.log"),
         "Keys on": denserve_with(DENSERVE_API_KEYS=f"{'j' * len(KEY)},{KEY}"),
+        "Tracing, unsampled": denserve_with(**collector),
+        "Tracing all, to a dead collector": denserve_with(**collector, OTEL_TRACES_SAMPLER="always_on"),
         "Fast path off": denserve_with(DENSERVE_FAST_LANE="0"),
         "Plain uvicorn": under_uvicorn("denserve.asgi:app"),
         "With a middleware": under_uvicorn("benchmarks.with_middleware:app"),

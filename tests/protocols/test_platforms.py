@@ -106,6 +106,14 @@ def test_every_form_of_invocation_gives_the_answers_of_predict(churn, form, copi
     assert reply.json()["probabilities"] == pytest.approx(churn.expected["probabilities"] * copies, abs=1e-6)
 
 
+@pytest.mark.parametrize("form", ["dataframe_split", "dataframe_records", "instances"])
+def test_nan_is_a_missing_value_as_mlflows_client_sends_it(churn, form):
+    body = json.dumps({form: CUSTOMERS.to_dict("split" if form == "dataframe_split" else "records")})
+    assert "NaN" in body
+    assert churn.post("/invocations", content=body).json() == churn.expected
+    assert churn.post("/invocations", content=body.replace("NaN", "Infinity")).json()["code"] == "not_finite"
+
+
 def test_an_invocation_may_accept_csv(server):
     def lines(model, rows):
         reply = server.post(

@@ -9,7 +9,7 @@ from typing import Any
 
 from denserve_serving.errors import InputError, UnreadableError, show, show_all
 from denserve_serving.inference.allowance import Allowance
-from denserve_serving.inference.cells import REPEATED, normalize_text
+from denserve_serving.inference.cells import REPEATED, NotFinite, normalize_text
 from denserve_serving.inference.encoder import Rows, Warnings
 from denserve_serving.inference.model import Model, Result
 from denserve_serving.protocols.envelope import envelope_of
@@ -35,13 +35,15 @@ class InvocationsCodec(PredictCodec):
         if headers.get(b"content-type", b"").lower().startswith(_CSV):
             self._instances = _CsvRows(body, settings.max_rows)
             self._check(envelope_of({}))
-        elif _STARTS_WITH_INSTANCES.match(body):
+        elif _STARTS_WITH_INSTANCES.match(body) and b"NaN" not in body:
             super().__init__(body, headers, settings, allowance)
         else:
             fields = read_fields(body, allowance, None, settings.max_rows)
             allowance.check(len(body))
             rows = _take_rows(fields)
             check_rows(len(rows), settings.max_rows)
+            if b"NaN" in body:
+                _mark_missing(rows, allowance)
             self.decoded_bytes = OBJECT_BYTES * len(body)
             self._instances = _ListedRows(rows, len(body))
             self._check(envelope_of(fields))
@@ -134,6 +136,16 @@ def _take_rows(fields: Fields) -> list[Any]:
     if type(rows) is not list or not rows:
         raise InputError(f"{show(given[0])} must hold a list of one row or more", "no_rows")
     return rows
+
+
+def _mark_missing(rows: list[Any], allowance: Allowance) -> None:
+    """Turn NaN into null. MLflow's client writes a frame's missing values so, though it is not JSON."""
+    for row in rows:
+        allowance.check()
+        if type(row) is dict or type(row) is list:
+            for place, cell in row.items() if type(row) is dict else enumerate(row):
+                if type(cell) is NotFinite and cell.text == "NaN":
+                    row[place] = None
 
 
 def _from_split(frame: Any) -> Any:
