@@ -127,6 +127,14 @@ def test_an_invocation_may_accept_csv(server):
     assert lines("three", [[-100, 0]]) == [pytest.approx([1, 0, 0.5, 0.5])]
 
 
+def test_a_reply_in_csv_has_its_warnings_in_a_header(churn):
+    rows = CUSTOMERS.assign(plan=["basic", "Тело\r\nX-Other: 1\x7f"]).to_csv(index=False) + " \n"
+    reply = churn.post("/invocations", content=rows, headers=CSV | {"accept": "text/csv"})
+    assert len(reply.text.splitlines()) == 2
+    assert "Тело" in json.loads(reply.headers["denserve-warnings"])[0]
+    assert "x-other" not in reply.headers
+
+
 @pytest.mark.parametrize(
     ("body", "headers", "cause"),
     [
@@ -141,6 +149,7 @@ def test_an_invocation_may_accept_csv(server):
         ("temperature,duration\n", CSV, "no rows"),
         ("temperature,minutes\n1,2\n", CSV, "duration"),
         ("temp,minutes\n1,2\n", CSV, "row 1"),
+        ("temperature;duration\n200;13\n", CSV, "separated by commas"),
         ("200,13\n200\n", CSV, "row 2"),
         ('200,"13\n', CSV, "not valid CSV"),
         (b"200,\xff\n", CSV, "not UTF-8"),

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -16,7 +17,7 @@ from denserve_serving.protocols.envelope import envelope_of
 from denserve_serving.protocols.json_body import OBJECT_BYTES, Fields, check_rows
 from denserve_serving.protocols.json_writer import Writer, dumps
 from denserve_serving.protocols.large_json import read_fields
-from denserve_serving.protocols.native import PredictCodec
+from denserve_serving.protocols.native import MAX_WARNINGS, PredictCodec
 from denserve_serving.protocols.replies import Reply, RequestHeaders
 from denserve_serving.settings import Settings
 
@@ -53,6 +54,9 @@ class InvocationsCodec(PredictCodec):
             return super().reply(model, result, start, stop, write)
         reply = super().reply(model, result, start, stop, _as_csv)
         reply.headers = [(b"content-type", _CSV + b"; charset=utf-8")]
+        if self.warnings:
+            warnings = json.dumps(list(self.warnings.values())[:MAX_WARNINGS])  # It escapes all but printable ASCII.
+            reply.headers.append((b"denserve-warnings", warnings.encode()))
         return reply
 
 
@@ -108,6 +112,10 @@ class _CsvRows:
         first = next(lines, None)
         if first is None:
             return
+        if len(first) < model.encoder.width and any(mark in cell for cell in first for mark in ";\t|"):
+            raise InputError(
+                f"columns must be separated by commas, and the first line has {show(first[0])}", "invalid_csv"
+            )
         if set(map(normalize_text, first)).isdisjoint(map(normalize_text, model.encoder.names)):
             yield first
             yield from lines
@@ -117,7 +125,9 @@ class _CsvRows:
     def _lines(self) -> Iterator[list[str]]:
         text = io.TextIOWrapper(io.BytesIO(self._body), "utf-8-sig", newline="")
         try:
-            yield from filter(None, csv.reader(text, strict=True))
+            for cells in csv.reader(text, strict=True):
+                if cells and not (len(cells) == 1 and cells[0].isspace()):
+                    yield cells
         except (UnicodeError, csv.Error) as error:
             cause = error if isinstance(error, csv.Error) else "it is not UTF-8"
             raise UnreadableError(f"the body is not valid CSV: {cause}", "invalid_csv") from None
