@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from denserve_serving.errors import InputError
+from denserve_serving.errors import BucketError, InputError
 from denserve_serving.inference.cells import normalize_text
 from denserve_serving.store.files import LocalCopy, is_url
 
@@ -48,6 +48,8 @@ def to_file(location: str | os.PathLike[str]) -> Path | LocalCopy:
         return objects.download("")
     except FileNotFoundError:
         raise InputError(f"cannot read {location}: there is no such object") from None
+    except BucketError as error:
+        raise BucketError(f"cannot read {location}: {error}") from None
 
 
 def like(frame: Frame, table: pa.Table) -> Frame:

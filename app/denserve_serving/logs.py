@@ -29,15 +29,18 @@ class TextFormatter(logging.Formatter):
         return f"{record.levelname}: {record.message}{fields}"
 
 
-def log_config(settings: Settings, loggers: tuple[str, ...] = ("denserve", "uvicorn")) -> dict[str, Any]:
+def log_config(
+    settings: Settings, loggers: tuple[str, ...] = ("denserve", "uvicorn", "opentelemetry")
+) -> dict[str, Any]:
     """Return a configuration for `logging.config.dictConfig`."""
     formatter = "TextFormatter"
     if settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty()):
         formatter = "JsonFormatter"
+    levels = {name: "ERROR" if name == "opentelemetry" else "INFO" for name in loggers}  # It warns at every retry.
     return {
         "version": 1,
         "disable_existing_loggers": False,
         "formatters": {"denserve": {"()": f"{__name__}.{formatter}"}},
         "handlers": {"denserve": {"class": "logging.StreamHandler", "formatter": "denserve"}},
-        "loggers": {name: {"handlers": ["denserve"], "level": "INFO", "propagate": False} for name in loggers},
+        "loggers": {name: {"handlers": ["denserve"], "level": levels[name], "propagate": False} for name in loggers},
     }

@@ -131,6 +131,14 @@ def answer(path, body, headers):
     return rows
 
 
+def plain_number(cell):
+    """Return NaN for text that only denserve reads as a number, such as an accountant's "4-"."""
+    try:
+        return float(cell)
+    except ValueError:
+        return np.nan
+
+
 def try_one(data):
     """Check one input. Its first byte picks the format, and whether the body is cut up as a large one would be."""
     if not data:
@@ -149,8 +157,9 @@ def try_one(data):
     except InputError as error:
         json.dumps(str(error))
         return
-    expected = np.array(wire.plain_rows(json.loads(text.decode("utf-8-sig")), binary), np.float64)
-    if expected.shape != rows.shape or (expected != rows).any():
+    cells = np.array(wire.plain_rows(json.loads(text.decode("utf-8-sig")), binary), object)
+    expected = np.vectorize(plain_number, [np.float64])(cells)
+    if expected.shape != rows.shape or ((expected != rows) & ~np.isnan(expected)).any():
         raise AssertionError(f"accepted as {rows.tolist()}, but it says {expected.tolist()}")
 
 

@@ -1,5 +1,6 @@
 """Spans, as a real OTLP receiver on loopback gets them."""
 
+import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -149,6 +150,14 @@ def test_a_dead_collector_fails_no_request_and_does_not_hold_up_the_exit(shared_
         with serving(shared_store, env=environment | {"OTEL_EXPORTER_OTLP_TIMEOUT": "600"}) as server:
             assert {server.post("/predict", json=ROWS, headers=child_of()).status_code for _ in range(200)} == {200}
     assert server.process.returncode == 0
+
+
+def test_a_failed_export_is_logged_in_the_services_format(shared_store):
+    environment = variables(free_port(), OTEL_BSP_SCHEDULE_DELAY="1", OTEL_EXPORTER_OTLP_TIMEOUT="2")
+    with serving(shared_store, "--require", "sum", env=environment) as server:
+        server.post("/predict", json=ROWS)
+        wait_for(lambda: "export" in server.log)
+        assert "export" in [json.loads(line) for line in server.log.splitlines()][-1]["message"]
 
 
 @pytest.mark.parametrize("setting", [{"OTEL_TRACES_SAMPLER": "xray"}, {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}])

@@ -46,6 +46,23 @@ def test_broken_outcomes_are_refused(site, relabel, cause):
     assert cause in site.run("retrain", "churn", status=3).out
 
 
+def test_a_version_from_the_log_still_guards_against_bad_labels_in_a_table(site, tmp_path):
+    serve_days(site, range(4), changed=True)
+    assert site.run("retrain", "churn", "--json").json["state"] == "live"
+
+    def retrain(frame, *options, status):
+        frame.to_csv(tmp_path / "new.csv", index=False)
+        return run("retrain", "churn", tmp_path / "new.csv", *options, "--models", site.store, status=status).out
+
+    fresh = customers(2000, 5000, changed=True)
+    inverted = fresh.assign(churn=fresh.churn.map({"yes": "no", "no": "yes"}))
+    inverted[1500:].to_csv(tmp_path / "test.csv", index=False)
+    assert "look inverted" in retrain(inverted[:1500], *QUICK, status=3)
+    assert "look inverted" in retrain(inverted[:1400], "--test", tmp_path / "test.csv", *QUICK, status=3)
+    assert "Either the world changed" in retrain(customers(2000, 5000), *QUICK, status=3)
+    assert "is live" in retrain(fresh, *QUICK, status=0)
+
+
 def test_a_feature_that_is_served_with_the_answer_in_it_is_refused(site):
     frame = customers(1200, 100_000)
     frame.loc[frame.churn == "yes", "calls"] = 15
@@ -114,6 +131,12 @@ def test_promote_goes_ahead_only_if_outcomes_bear_the_version_out(site, tmp_path
     serve_days(site, range(4, 6), changed=True)
     assert "would pass version 2" in site.run("outcomes", "churn").out
     assert "version 2 is live" in site.run("promote", "churn", 2).out
+
+
+def test_promote_does_not_go_by_a_few_outcomes(site):
+    run("retrain", "churn", site.data, "--seed", 3, "--shadow", "--models", site.store)
+    site.outcomes(site.log_day(0, customers(60, 100_000)).assign(time=iso(START + 3 * DAY)))
+    assert "of 60 labelled rows, under 100" in site.run("promote", "churn", 2, status=3).err
 
 
 def test_a_version_that_memorised_the_served_rows_gains_nothing_by_it(site):

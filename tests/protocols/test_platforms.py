@@ -10,7 +10,7 @@ import onnx
 import pandas as pd
 import pytest
 import tritonclient.http as triton
-from support import ROOT, copy_into, in_folder_and_bucket, put, serving, wait_for, write_dense
+from support import ROOT, copy_into, in_folder_and_bucket, put, run, serving, wait_for, write_dense
 
 from denserve_serving.settings import Settings
 
@@ -60,6 +60,9 @@ def test_a_triton_repository_serves_in_all_its_forms_and_nothing_is_ignored_in_s
     put(store, "torch/1/model.pt", b"not ONNX")
     put(store, "flat/model.onnx", plus(3))
     put(store, "two words/1/model.onnx", plus(4))
+    listed = run("models", "--models", store).out
+    for text in ('no versions: "02"', "it has no model.onnx", '"flat" is not served', '"two words" is not served'):
+        assert text in listed
     with serving(store) as server:
         assert server.predict([[0]], model="nested")["predictions"] == [1]
         assert server.predict([[0]], model="named")["predictions"] == [2]
@@ -144,7 +147,7 @@ def test_a_reply_in_csv_has_its_warnings_in_a_header(churn):
         ('{"dataframe_split": [[1, 2]]}', {}, '"columns" and "data"'),
         ('{"dataframe_records": []}', {}, "one row or more"),
         ('{"inputs": {"temperature": [1, 2], "duration": [1]}}', {}, "all of one length"),
-        ('{"inputs": [[1, 2]], "params": {"treshold": 0.9}}', {}, "treshold"),
+        ('{"inputs": [[1, 2]], "params": {"treshold": 0.9}}', {}, '"treshold" in "params"'),
         ("temperature,duration\n", CSV, "no rows"),
         ("temperature,minutes\n1,2\n", CSV, "duration"),
         ("temp,minutes\n1,2\n", CSV, "row 1"),

@@ -20,7 +20,7 @@ def describe_model(entry: ModelEntry, samples: Samples, brief: bool = False) -> 
         versions=entry.versions,
         refused=[],
         reports=entry.reports,
-        ignored_folders=[name.encode(errors="replace").decode() for name in entry.other_folders],
+        ignored_folders=entry.other_folders,
         traffic=_traffic(entry.name, samples),
         failures=[Failure(version=failed, error=cause) for failed, cause in entry.failures.items()],
     )

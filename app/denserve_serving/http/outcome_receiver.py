@@ -52,7 +52,7 @@ class OutcomeReceiver:
         entry = catalog.entry(name)
         if entry.live is None:
             raise entry.unavailable()
-        outcomes = OutcomeReader(entry.live.model.manifest).read_all(sent)
+        outcomes = OutcomeReader(entry.name, entry.live.model.manifest).read_all(sent)
         try:
             OutcomeFolder(self._log, entry.name).receive(outcomes)
         except OSError as error:

@@ -30,7 +30,7 @@ class PredictReply(BaseModel):
     )
     classes: list[Label] | None = None
     threshold: float | None = None
-    intervals: list[tuple[float, float]] | None = Field(None, description="Each row's low and high, if asked for.")
+    intervals: list[list[float]] | None = Field(None, description="Each row's low and high, if asked for.")
     warnings: list[str] | None = Field(None, description="Values unlike any in training. Rows count from 1.")
 
 

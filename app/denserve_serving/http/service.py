@@ -118,6 +118,8 @@ async def _start_registry(settings: Settings) -> Registry:
     if gpu_failure(registry):  # A restart would only meet it again, so `auto` takes the CPU and `cuda` gives up.
         registry.stop()
         registry = await _load(store, settings)
+    if not registry.catalog.entries:
+        logger.warning("the store %s holds no model yet", store.root)
     return registry
 
 

@@ -104,6 +104,9 @@ def envelope_of(fields: Fields) -> Envelope:
             continue
         if type(nested) is not dict:
             raise InputError(f"{show(name)} must be an object, got {show(nested)}", "invalid_field")
+        if unknown := nested.keys() - FIELDS[1:]:
+            text = f"unknown field {show_all(sorted(unknown))} in {show(name)}, which takes {show_all(FIELDS[1:])}"
+            raise InputError(text, "unknown_field")
         if twice := [key for key, value in nested.items() if key in options or value is REPEATED]:
             raise UnreadableError(f"the body has the field {show(twice[0])} twice", "duplicate_field")
         options |= nested

@@ -36,7 +36,8 @@ def read_request(body: bytes, max_rows: int) -> tuple[str | None, list[Any]]:
 
 
 class OutcomeReader:
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, name: str, manifest: Manifest) -> None:
+        self._name = name
         self._manifest = manifest
         target = manifest.target_feature or Feature(name=manifest.target_name)
         self._classes = cells.Categories(manifest.classes or (), target.known_notation.as_written)
@@ -71,7 +72,7 @@ class OutcomeReader:
             return BY_REQUEST, request_key(str(request_id).strip(), number)
         column = self._manifest.id_column
         if column is None:
-            raise ValueError('it needs "request_id" and "row", since the model was trained with no --id')
+            raise ValueError(f'it needs "request_id" and "row", since {show(self._name)} was trained with no --id')
         key = id_key(cell_named(row, column))
         if key is None:
             raise ValueError(f'it needs {show(column)}, or else "request_id" and "row"')

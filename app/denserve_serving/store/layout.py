@@ -92,7 +92,8 @@ class Store:
 
     def other_folders(self, name: str) -> list[str]:
         """List a model's folders that are no versions, such as 01 or v2."""
-        return sorted(each for each in self._folders_of(name) if not _VERSION.fullmatch(each) and not is_hidden(each))
+        others = [each for each in self._folders_of(name) if not _VERSION.fullmatch(each) and not is_hidden(each)]
+        return sorted(each.encode(errors="replace").decode() for each in others)
 
     def bare_versions(self, name: str) -> Iterator[int]:
         """Yield the folders with no manifest, highest first: the candidates for live where there is no record."""

@@ -5,9 +5,10 @@ from pydantic import BaseModel
 from denserve_serving.errors import LoadError
 from denserve_serving.store.default_model import default_model
 from denserve_serving.store.deployment import Deployment
-from denserve_serving.store.layout import Store
+from denserve_serving.store.layout import GRAPH, Store
 from denserve_serving.store.live import intended_live
 from denserve_serving.store.manifest import Scores, Task
+from denserve_serving.store.unserved import unserved_folders
 
 
 class VersionListing(BaseModel):
@@ -23,18 +24,21 @@ class ModelListing(BaseModel):
     live: int | None = None
     versions: list[VersionListing]
     deployment: Deployment | None = None
+    ignored_folders: list[str] = []
     error: str | None = None
 
 
 class StoreListing(BaseModel):
     default: str | None
     models: list[ModelListing]
+    unserved: dict[str, str]  # Why each other folder holds no model.
 
 
 def list_store(store: Store) -> StoreListing:
     models = [_model(store, name) for name in store.names()]
     listed = [model for model in models if model.versions or model.live is not None]
-    return StoreListing(default=default_model(store), models=listed)
+    unserved = unserved_folders(store, {model.name for model in listed})
+    return StoreListing(default=default_model(store), models=listed, unserved=unserved)
 
 
 def _model(store: Store, name: str) -> ModelListing:
@@ -50,7 +54,10 @@ def _model(store: Store, name: str) -> ModelListing:
     if live is not None and live not in versions:
         problem = f"the folder of the live version, {name}/{live}, is missing"
     listed = [_version(store, name, version) for version in versions]
-    return ModelListing(name=name, live=live, versions=listed, deployment=deployment, error=problem)
+    ignored = store.other_folders(name)
+    return ModelListing(
+        name=name, live=live, versions=listed, deployment=deployment, ignored_folders=ignored, error=problem
+    )
 
 
 def _version(store: Store, name: str, version: int) -> VersionListing:
@@ -59,6 +66,8 @@ def _version(store: Store, name: str, version: int) -> VersionListing:
     except LoadError as error:
         return VersionListing(version=version, error=str(error))
     if manifest is None:
+        if not store.files.exists(store.graph_key(name, version)):
+            return VersionListing(version=version, error=f"it has no {GRAPH}, so it cannot be served")
         return VersionListing(version=version)
     return VersionListing(
         version=version,

@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> int:
     try:  # argparse does not check a default, which here comes from the environment.
         requested: Requested = TypeAdapter(Requested).validate_python(arguments.device)
     except ValidationError as error:
-        raise InputError(f"bad setting device: {first_problem(error)}") from None
+        raise InputError(f"bad setting: device: {first_problem(error)}") from None
     device = choose_device(requested)
     findings = examine(store_to_read(arguments.models), device)
     ok = all(finding.ok for finding in findings)

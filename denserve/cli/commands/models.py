@@ -4,6 +4,7 @@ from denserve.cli.options import add_store_options
 from denserve.cli.output import report
 from denserve.stores import store_to_read
 from denserve.text_table import figure, table
+from denserve_serving.errors import show, show_all
 from denserve_serving.store.listing import ModelListing, VersionListing, list_store
 
 _EVENTS = 10  # --json has them all.
@@ -25,6 +26,7 @@ def run(arguments: Namespace) -> None:
         if model.name == listing.default:
             title += " (default)"
         lines += [title, *_describe(model)]
+    lines += [f"The folder {show(name)} is not served: {cause}." for name, cause in listing.unserved.items()]
     report(arguments, listing.model_dump(), lines or ["The store holds no model."])
 
 
@@ -34,6 +36,8 @@ def _describe(model: ModelListing) -> list[str]:
         events = model.deployment.history[-_EVENTS:]
         history = [[event.time, str(event.version), event.action, event.reason] for event in events]
         lines += ["  History:", *table(history, "    ")]
+    if model.ignored_folders:
+        lines.append(f"  These folders are no versions: {show_all(model.ignored_folders)}")
     if model.error:
         lines.append(f"  {model.error}")
     return lines

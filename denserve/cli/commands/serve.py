@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> None:
     try:
         settings = Settings(**given)
     except ValidationError as error:
-        raise InputError(f"bad setting {first_problem(error)}") from None
+        raise InputError(f"bad setting: {first_problem(error)}") from None
     from denserve_serving.http.server import serve
 
     serve(settings)

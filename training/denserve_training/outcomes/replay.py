@@ -34,6 +34,7 @@ from denserve_training.spec import Spec
 _MAX_ROWS = 50_000
 _MAX_CELLS = 2_000_000
 _ENOUGH_NEW_ROWS = 300
+_MIN_JUDGED_ROWS = 100  # On fewer, luck would excuse a far worse version.
 
 
 class Replayed(NamedTuple):
@@ -104,10 +105,7 @@ def replay(book: Book, rows: Labelled, new: Model) -> Replayed:
     except InputError as error:
         return _refusal(f"the versions cannot both be scored: {error}")
     if pairing is None:
-        return _refusal(
-            f"of {plural(len(rows), 'labelled row')}, under {gate.MIN_ROWS} are new to both it and the live version: "
-            "wait for more outcomes"
-        )
+        return _refusal(_too_few(rows))
     comparison = Comparison(served, new, pairing.ours)
     scores = comparison.scores()
     checks, best = comparison.against_champions(pairing, [])
@@ -115,6 +113,8 @@ def replay(book: Book, rows: Labelled, new: Model) -> Replayed:
     checks += comparison.decisions(live, pairing)
     if new.manifest.training is not None:
         checks += gate.floors(new.manifest.training.spec.get("floors", {}), scores)
+    if len(pairing.ours.rows) < _MIN_JUDGED_ROWS:
+        checks.append(Check("rows", False, _too_few(rows)))
     live_scores = Comparison(served, live, pairing.theirs).scores()
     return Replayed(Verdict(checks, best), len(pairing.ours.rows), scores, live_scores)
 
@@ -146,6 +146,13 @@ def judge_trial(book: Book, rows: Labelled, version: int | None) -> Trial | None
         live_scores=found.live_scores,
         passed=found.verdict.passed,
         reason=found.verdict.reason,
+    )
+
+
+def _too_few(rows: Labelled) -> str:
+    return (
+        f"of {plural(len(rows), 'labelled row')}, under {_MIN_JUDGED_ROWS} are known to be new to both it and the live "
+        "version: wait for more outcomes"
     )
 
 

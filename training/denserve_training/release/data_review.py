@@ -9,11 +9,12 @@ from denserve_serving.store.compatibility import changes
 from denserve_serving.store.deployment import Deployment
 from denserve_serving.store.layout import Store
 from denserve_serving.store.manifest import Manifest
-from denserve_training.evaluation.held_out import unseen_answers
+from denserve_training.evaluation.held_out import Answers, answer_folds, unseen_answers
 from denserve_training.release import feature_checks
 from denserve_training.release.comparison import Comparison
 from denserve_training.release.evaluation_set import TrainingRows
 from denserve_training.release.feature_checks import Records
+from denserve_training.release.gate import MIN_ROWS
 from denserve_training.release.label_checks import Finding, diagnose
 from denserve_training.release.verdict import Check
 
@@ -43,13 +44,24 @@ def review_data(
     answers = None
     if not repaired:  # The answers of a version that leaned on a leak say nothing about the labels.
         with suppress(InputError):  # The comparison reports rows that it cannot answer.
-            answers = unseen_answers(store, live, training.table, training.data)
+            answers = _answers_to_review(store, live, training)
     finding = diagnose(records, training.data, answers)
     live_still_fits = finding is None or finding.cause == "share"
     collapsed = feature_checks.collapsed_features(training.data)
     if leaks := feature_checks.new_leaks(records, moved, collapsed, live_still_fits):
         return DataReview([*leaks, *broken])
     return DataReview(broken, finding, [new.manifest.features[index].name for index in repaired])
+
+
+def _answers_to_review(store: Store, live: Model, training: TrainingRows) -> Answers | None:
+    """Answer rows that the live version never learned from or, if too few are known, tonight's held-out rows.
+
+    These answers test the labels, and score no version. If it learned from the rows, good labels only look better.
+    """
+    unseen = unseen_answers(store, live, training.table, training.data)
+    if unseen is not None and len(unseen.rows) >= MIN_ROWS:
+        return unseen
+    return answer_folds([live], [training.data.held_out], training.table, training.data)
 
 
 def settle_by_test(finding: Finding, on_test: Comparison, checks: list[Check], evidence: str) -> Check:

@@ -60,7 +60,7 @@ class Finding:
 
 
 def diagnose(records: Records, data: Dataset, live: Answers | None) -> Finding | None:
-    """Return the likeliest cause, if the labels are amiss. `live` has answers for rows that it never learned from."""
+    """Return the likeliest cause, if the labels are amiss. `live` has the live version's answers."""
     shift = _share_shift(records, data)
     if live is not None and len(live.rows) >= MIN_ROWS:
         finding = _inversion(records, data, live) or _lost_relation(records, data, live, shift)
@@ -233,7 +233,8 @@ def _losses(data: Dataset, rows: Array, values: Array, prior: list[float]) -> Lo
 def _is_same_split(one: Training, other: Training) -> bool:
     if one.spec.get("weight") != other.spec.get("weight"):
         return False
-    if other.holdout.time is not None and other.holdout.time.column == SERVED:  # Every promise is about such rows.
+    times = [training.holdout.time for training in (one, other)]
+    if any(time is not None and time.column == SERVED for time in times):  # Every promise is about served rows.
         return True
     return has_same_id(one.holdout, other.holdout) and has_same_clock(one.holdout, other.holdout)
 
