@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPResponse
 
 import httpx
 import numpy as np
@@ -238,3 +239,21 @@ def test_sigterm_turns_readiness_off_drains_and_exits_0(heavy_store, workers):
         slow.sendall(body[9:])
         assert b'"predictions":[5.0]' in b"".join(iter(lambda: slow.recv(999), b""))
         assert server.process.wait(20) == 0
+
+
+@pytest.mark.parametrize("lane", ["--fast-lane", "--no-fast-lane"])
+def test_an_idle_connection_gets_one_more_answer_during_the_drain(heavy_store, lane):
+    body = b'{"model": "light", "instances": [[5]]}'
+    with serving(heavy_store, "--drain-seconds", 2, lane) as server, server.connect() as kept:
+        wait_for(lambda: server.get("/health/ready").status_code == 200)
+        kept.sendall(HEAD % len(body) + body)
+        first = HTTPResponse(kept)
+        first.begin()
+        assert b'"predictions":[5.0]' in first.read()
+        server.process.send_signal(signal.SIGTERM)
+        wait_for(lambda: server.get("/health/ready").status_code == 503)
+        kept.sendall(HEAD % len(body) + body)
+        last = HTTPResponse(kept)
+        last.begin()
+        assert b'"predictions":[5.0]' in last.read()
+        assert last.getheader("connection") == "close"

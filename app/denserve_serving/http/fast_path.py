@@ -30,9 +30,13 @@ class _Cycle:
 
     def __init__(self) -> None:
         self.response_complete = True
-        self.response_started = False
         self.disconnected = False
         self.keep_alive = True
+
+    @property
+    def response_started(self) -> bool:
+        """A reply is written all at once. When a drain begins, uvicorn makes one that has not started the last."""
+        return self.response_complete
 
 
 class _FastPath:
