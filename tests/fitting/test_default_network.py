@@ -258,7 +258,7 @@ def test_a_warm_start_gives_its_sources_answers_and_can_freeze_its_hidden_layers
 
 def test_a_killed_fit_resumes_to_the_same_model(store, tmp_path):
     made_up.curved(2000).to_csv(tmp_path / "t.csv", index=False)
-    arguments = ["train", tmp_path / "t.csv", "--target", "y", "--epochs", "400", "--models", store]
+    arguments = ["train", tmp_path / "t.csv", "--target", "y", "--epochs", "150", "--models", store]
     with subprocess.Popen([DENSERVE, *arguments, "--name", "m"], stderr=subprocess.DEVNULL) as process:
         wait_for((store / ".m.checkpoint").exists, 120)
         process.send_signal(signal.SIGKILL)

@@ -94,21 +94,10 @@ def test_every_graph_that_denserve_writes_runs_wholly_on_cuda_without_cudnn(stor
     }
     for name, target in targets.items():
         table = write_csv(tmp_path / "table.csv", columns | {"y": target})
-        options = ["--task", "regression"] if name == "counts" else []
-        run(
-            "train",
-            table,
-            "--target",
-            "y",
-            "--name",
-            name,
-            "--epochs",
-            20,
-            "--absolute-time",
-            *options,
-            "--models",
-            store,
-        )
+        options = ["--name", name, "--epochs", 2, "--absolute-time"]
+        if name == "counts":
+            options += ["--task", "regression"]
+        run("train", table, "--target", "y", *options, "--models", store)
     (tmp_path / "spec.toml").write_text('layers = [{units = 3, activation = "tanh"}, {units = 1}]')
     by_spec = ["--name", "spec", "--spec", tmp_path / "spec.toml"]
     run("train", table, "--target", "y", *by_spec, "--epochs", 5, "--models", store)

@@ -181,7 +181,7 @@ def test_prune_keeps_what_is_needed(store, do):
 
 @in_folder_and_bucket
 def test_two_jobs_at_once_get_two_versions_and_both_are_recorded(store):
-    command = [DENSERVE, "train", EXAMPLES / "digits.csv", "--spec", EXAMPLES / "digits.toml", "--name", "m", "--json"]
+    command = [DENSERVE, "train", EXAMPLES / "coffee.csv", "--target", "good", "--name", "m", "--json"]
     jobs = [
         subprocess.Popen(
             [*command, "--models", store, "--seed", seed], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL

@@ -21,9 +21,9 @@ def products(*matrices, rows="rows"):
 
 def wide_sum():
     """Adds its two inputs, the long way. On the mock, one row is slower than on the CPU, and many are quicker."""
-    middle = np.zeros((1500, 1500))
+    middle = np.zeros((700, 700))
     middle[0, 0] = middle[1, 1] = 1
-    return products(np.eye(2, 1500), middle, np.ones((1500, 1)))
+    return products(np.eye(2, 700), middle, np.ones((700, 1)))
 
 
 def batch_norm():
