@@ -1,7 +1,7 @@
 # Targets: cpu (the default), gpu and train. See docs/docker.md.
 
-# Any Debian-like image whose python3 is 3.11 and has venv.
-ARG BASE=python:3.11-slim-bookworm
+# Any Debian-like image whose python3 is 3.14 and has venv.
+ARG BASE=python:3.14-slim-bookworm
 
 FROM ${BASE} AS venv
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1

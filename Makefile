@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
@@ -8,8 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 serve: $(VENV)/.serve
 	$(BIN)/denserve serve $(ARGS)
 
+# Three processes keep two cores busy, since many tests wait for a server.
 test: $(VENV)/.dev $(VENV)/kserve/.ready
-	KSERVE_PYTHON=$(abspath $(VENV))/kserve/bin/python $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	KSERVE_PYTHON=$(abspath $(VENV))/kserve/bin/python $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -32,9 +33,10 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@ $(VENV)/.serve
 
 # KServe's client, for the tests. It pins older libraries than ours, so it gets an environment of its own.
+# It claims no Python after 3.13, and works on 3.14.
 $(VENV)/kserve/.ready: | $(BIN)/python
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile kserve==0.21.0
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --ignore-requires-python kserve==0.21.0
 	touch $@
 
 include benchmarks/targets.mk tests/targets.mk

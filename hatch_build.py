@@ -18,7 +18,7 @@ def is_example(version: Path) -> bool:
     """Return whether the folder holds a version that can be served, and that `make examples` trained."""
     try:
         manifest = json.loads((version / "manifest.json").read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return isinstance(manifest, dict) and manifest.get("example") is True and (version / "model.onnx").is_file()
 

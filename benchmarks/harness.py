@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 import psutil
@@ -20,14 +20,13 @@ DENSERVE = str(Path(sys.executable).with_name("denserve"))
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 20
 _LOG_TAIL_CHARACTERS = 2000
-T = TypeVar("T")
 
 
 class HarnessError(Exception):
     """A wait ran out, or a server did not start or did not stop."""
 
 
-def wait_for(
+def wait_for[T](
     condition: Callable[[], T], seconds: float = 30, what: str = "a condition", poll_seconds: float = _POLL_SECONDS
 ) -> T:
     """Call `condition` until it returns something true, and return that."""

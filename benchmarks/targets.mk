@@ -1,13 +1,17 @@
 .PHONY: bench
 
 BOOSTING := catboost==1.2.10 lightgbm==4.7.0
-PEER_mosec := mosec==0.9.8 orjson $(BOOSTING)
-PEER_mlserver := mlserver==1.7.1
+PEER_INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check onnxruntime
 
-$(VENV)/%/.peer: benchmarks/targets.mk | $(BIN)/python
+$(VENV)/mosec/.peer: benchmarks/targets.mk | $(BIN)/python
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --upgrade pip
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PEER_$*) onnxruntime
+	$(PEER_INSTALL) mosec==0.9.8 orjson $(BOOSTING)
+	touch $@
+
+# MLServer runs on no Python after 3.12.
+$(VENV)/mlserver/.peer: benchmarks/targets.mk | $(BIN)/python
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge python=3.12 pip
+	$(PEER_INSTALL) mlserver==1.7.1
 	touch $@
 
 $(VENV)/.boosting: $(VENV)/.dev

@@ -126,7 +126,7 @@ class Client:
         try:
             try:
                 return self._http.send(request)
-            except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+            except httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError:
                 # The service closed an idle connection as this was sent. Asking twice changes nothing.
                 return self._http.send(request)
         except httpx.TransportError as error:
@@ -145,7 +145,7 @@ def _refusal(response: httpx.Response) -> ServiceError:
     try:
         body = response.json()
         return ServiceError(body["error"], body["code"], response.status_code)
-    except (ValueError, LookupError, TypeError):  # A proxy answered.
+    except ValueError, LookupError, TypeError:  # A proxy answered.
         return ServiceError(f"status {response.status_code}: {response.text[:200]}", "http_error", response.status_code)
 
 

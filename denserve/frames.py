@@ -87,5 +87,5 @@ def _from_pandas(column: Any) -> Any:
         return pa.DictionaryArray.from_arrays(column.cat.codes.to_numpy(), names, mask=column.isna().to_numpy())
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Values of several types are read as their text, as in a file.
+    except pa.ArrowException, OverflowError:  # Values of several types are read as their text, as in a file.
         return pa.array([str(value) for value in column], pa.string(), mask=column.isna().to_numpy())

@@ -85,7 +85,7 @@ def _as_keyword(found: re.Match[str]) -> str:
     return f"{option.name}={value}"
 
 
-def _value(option: "DeclaredOption", text: str) -> str | None:
+def _value(option: DeclaredOption, text: str) -> str | None:
     """Write what follows a flag as Python, or return None if it is only the next word of the sentence."""
     if text.startswith('"') or text.isdecimal() or text.isupper():
         return text
@@ -98,7 +98,7 @@ def _value(option: "DeclaredOption", text: str) -> str | None:
 
 
 @cache
-def _options_by_flag() -> dict[str, "DeclaredOption"]:
+def _options_by_flag() -> dict[str, DeclaredOption]:
     from denserve.options import JOB_RECORDS
     from denserve_training.options import declared_options
 

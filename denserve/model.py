@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from denserve_training.job import Outcome
 
 
-def load(name: str, version: int | None = None, *, models: Folder = None) -> "Model":
+def load(name: str, version: int | None = None, *, models: Folder = None) -> Model:
     """Load a version from a store: by default, the live one. It needs no TensorFlow."""
     with worded_errors():
         store = store_to_read(models)
@@ -58,7 +58,7 @@ class Model:
     of `denserve predict`, such as `sheet` and `timezone`.
     """
 
-    def __init__(self, loaded: LoadedModel, report: bytes | None, outcome: "Outcome | None" = None) -> None:
+    def __init__(self, loaded: LoadedModel, report: bytes | None, outcome: Outcome | None = None) -> None:
         self._loaded = loaded
         manifest = loaded.manifest
         self.outcome = outcome  # How its training went, with the gate's verdict. None for a model that was loaded.

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar, get_type_hints
+from typing import Annotated, Any, Self, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.dataclasses import dataclass
@@ -12,7 +12,6 @@ from denserve_training.options import Option
 from denserve_training.spec import Spec
 from denserve_training.tables.options import FileOptions
 
-Record = TypeVar("Record")
 Percent = Annotated[float, BeforeValidator(lambda value: str(value).removesuffix("%")), Field(gt=0, le=100)]
 
 
@@ -82,7 +81,7 @@ def pick(given: dict[str, Any], record: type) -> dict[str, Any]:
     return {name: given[name] for name in keywords_of(record) if given.get(name) is not None}
 
 
-def build(record: type[Record], given: dict[str, Any]) -> Record:
+def build[Record](record: type[Record], given: dict[str, Any]) -> Record:
     try:
         return record(**pick(given, record))
     except ValidationError as error:

@@ -18,7 +18,7 @@ class Scores(dict[str, float]):
         self.positives: int | None = card.positives
 
     @classmethod
-    def held_out(cls, training: Training | None) -> "Scores":
+    def held_out(cls, training: Training | None) -> Scores:
         if training is None:
             return cls(ScoreCard())
         rows = training.held_out_rows

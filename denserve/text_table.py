@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+    return [(indent + "  ".join(map(str.ljust, row, widths, strict=True))).rstrip() for row in rows]
 
 
 def figure(value: float | None) -> str:

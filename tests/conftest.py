@@ -20,7 +20,7 @@ def pytest_addoption(parser):
     add("--image", action="append", choices=["cpu", "gpu", "train"], help="an image to check (default: cpu)")
     add("--builder", choices=["docker", "buildah"], help="default: docker if an engine answers")
     add("--base", help="the base image (default: the Dockerfile's with docker, one from mmdebstrap with buildah)")
-    add("--python", action="append", help="a version of Python to install on (default: the newest)")
+    add("--python", action="append", help="a version of Python to install on (default: that of .python-version)")
     add("--requests", type=int, default=5_000_000, help="the length of the stress suite's soak")
     add("--no-fast-lane", action="store_true", help="stress the service with its fast path off")
     add("--fuzz-seconds", type=int, default=180, help="how long to fuzz the codecs")

@@ -19,7 +19,7 @@ check-kubernetes: $(VENV)/.dev $(KUBERNETES)/.ready
 check-monitoring: $(VENV)/.dev
 	$(SUITE) -m deploy tests/deploy/test_alerts.py $(ARGS)
 
-# Installs, trains and serves on the newest Python. Needs micromamba and minio. For others: ARGS="--python 3.12"
+# Installs from wheels alone, trains and serves. Needs micromamba and minio. To try a later Python: ARGS="--python 3.15"
 check-python: $(VENV)/.dev
 	$(SUITE) -m deploy tests/deploy/test_pythons.py $(ARGS)
 

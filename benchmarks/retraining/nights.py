@@ -45,7 +45,7 @@ class Deployment:
         promote(Store(self._folder), _NAME, night.model.version, None, shadow=False, force=True)
 
     @contextmanager
-    def copied(self) -> Iterator["Deployment"]:
+    def copied(self) -> Iterator[Deployment]:
         with new_deployment() as copy:
             shutil.copytree(self._folder, copy._folder, dirs_exist_ok=True)
             yield copy

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
 
 from benchmarks.serving import process, targets
 from benchmarks.serving.adult import add_adult
@@ -20,7 +19,6 @@ from benchmarks.serving.timing import Rounds, time_run
 from benchmarks.serving.workloads import WORKLOADS, Workload
 
 logger = logging.getLogger("benchmarks")
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -136,7 +134,7 @@ def startup(plan: Plan, store: Path) -> Section:
 SECTIONS = {"real": real, "servers": servers, "trained": trained, "startup": startup}
 
 
-def _turns(entrants: Iterable[T], rounds: int) -> Iterator[list[T]]:
+def _turns[T](entrants: Iterable[T], rounds: int) -> Iterator[list[T]]:
     """Yield each round's order: backwards every other time, so that a machine that changes speed favours nobody."""
     order = list(entrants)
     for index in range(rounds):

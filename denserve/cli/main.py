@@ -47,7 +47,9 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="denserve", description="Decisions from a table, over HTTP.")
+    parser = argparse.ArgumentParser(
+        prog="denserve", description="Decisions from a table, over HTTP.", suggest_on_error=True
+    )
     parser.add_argument("--version", action="store_true", help="show the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary in COMMANDS.items():

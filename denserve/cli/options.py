@@ -18,8 +18,7 @@ def add_store_options(parser: ArgumentParser) -> None:
 
 
 def add_optional_table(parser: ArgumentParser, metavar: str, note: str) -> None:
-    # With nargs="?", Python before 3.12.7 would not take it after an option.
-    parser.add_argument("data", metavar=metavar, help=f"optional: {TABLE_HELP}; {note}").required = False
+    parser.add_argument("data", nargs="?", metavar=metavar, help=f"{TABLE_HELP}; {note}")
 
 
 def add_log_option(parser: ArgumentParser, purpose: str) -> None:

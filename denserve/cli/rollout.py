@@ -31,7 +31,7 @@ _STATES = {
 
 
 def report_rollout(
-    arguments: Namespace, model: "Model", published: "Published", value: dict[str, Any], lines: list[str]
+    arguments: Namespace, model: Model, published: Published, value: dict[str, Any], lines: list[str]
 ) -> int:
     """Print the gate's verdict after the command's own `value` or `lines`, and return the exit status."""
     from denserve.rollouts import TAKING_TRAFFIC
@@ -67,7 +67,7 @@ def report_rollout(
     return 0
 
 
-def describe_check(check: "Check") -> str:
+def describe_check(check: Check) -> str:
     return f"Gate: {'passed' if check.passed else 'REFUSED'}: {check.reason}."
 
 
@@ -81,7 +81,7 @@ def report_deployment(arguments: Namespace, deployment: Deployment) -> None:
     report(arguments, value, [text + "."])
 
 
-def _next_steps(arguments: Namespace, model: "Model", published: "Published") -> list[str]:
+def _next_steps(arguments: Namespace, model: Model, published: Published) -> list[str]:
     if published.state == "live":
         return ["With `denserve serve` running:", _curl(model)]
     words = ["denserve", "promote", model.name, str(published.version)]
@@ -96,7 +96,7 @@ def _next_steps(arguments: Namespace, model: "Model", published: "Published") ->
     return ["To make it live anyway:", f"  {promote} --force", "To serve it under a new name:", f"  {again}"]
 
 
-def _curl(model: "Model") -> str:
+def _curl(model: Model) -> str:
     row: Any = model.typical_row()
     if len(row) <= _MAX_NAMED_FEATURES:
         row = dict(zip(model.encoder.names, row, strict=True))

@@ -26,7 +26,7 @@ def add_training_options(parser: ArgumentParser, without: Collection[str] = ()) 
     add_options(parser, FileOptions, FILE_HEADING, without=keywords_of(Spec))
 
 
-def train_and_report(arguments: Namespace, train: Callable[..., "Model"]) -> int:
+def train_and_report(arguments: Namespace, train: Callable[..., Model]) -> int:
     """Call `denserve.train` or `denserve.retrain` with the command's options, and return the exit status."""
     from denserve.jobs import RefusedError
 

@@ -1,19 +1,17 @@
-"""Installs denserve as a user would, on other Pythons, and uses it. conda-forge supplies them."""
+"""Installs denserve as a user would, on a Python from conda-forge, and uses it."""
 
 import json
 import os
 import subprocess
 
 import pytest
-from support import EXAMPLES, ROOT, require_program, serving
+from support import EXAMPLES, PYTHON_VERSION, ROOT, require_program, serving
 
 pytestmark = pytest.mark.deploy
 
-NEWEST = "3.14"
-
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("version", metafunc.config.getoption("--python") or [NEWEST])
+    metafunc.parametrize("version", metafunc.config.getoption("--python") or [PYTHON_VERSION])
 
 
 def output(*command, **settings):

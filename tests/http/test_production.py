@@ -257,3 +257,14 @@ def test_an_idle_connection_gets_one_more_answer_during_the_drain(heavy_store, l
         last.begin()
         assert b'"predictions":[5.0]' in last.read()
         assert last.getheader("connection") == "close"
+
+
+@pytest.mark.parametrize("hosts", [b"", b"Host: localhost\r\nHOST: localhost\r\n"], ids=["none", "two"])
+def test_a_request_needs_exactly_one_host(strict, hosts):
+    body = b'{"model": "light", "instances": [[5]]}'
+    with strict.connect() as connection:
+        connection.sendall(HEAD.replace(b"Host: localhost\r\n", hosts) % len(body) + body)
+        reply = HTTPResponse(connection)
+        reply.begin()
+        assert reply.status == 400
+        assert "Host header" in json.loads(reply.read())["error"]

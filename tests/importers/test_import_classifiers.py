@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto as T
 from onnx.helper import make_node
@@ -280,9 +281,23 @@ def test_null_is_imputed_beside_a_text_input(bring, live, name):
     assert live.post("/predict", json={"model": name, "instances": [[None, 1]]}).status_code == 422
 
 
+@pytest.mark.parametrize("share_missing", [0, 0.2])
+@pytest.mark.parametrize("kind", [ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier])
+def test_null_goes_through_a_forest_as_in_scikit_learn(bring, live, name, kind, share_missing):
+    random = np.random.default_rng(1)
+    forest = kind(3, random_state=0)
+    bring(fit(forest, THREE, np.where(random.random(X.shape) < share_missing, np.nan, X)))
+    rows = np.where(random.random(X.shape) < 0.3, np.nan, X)
+    reply = live.predict(np.where(np.isnan(rows), None, rows).tolist(), model=name)
+    assert reply["probabilities"] == pytest.approx(forest.predict_proba(rows), abs=1e-5)
+
+
 def test_null_is_refused_by_a_forest_whose_export_lost_the_way_of_missing_values(bring, live, name):
-    with_gaps = np.where(np.random.default_rng(1).random(X.shape) < 0.2, np.nan, X)
-    bring(fit(ensemble.RandomForestClassifier(3, random_state=0), THREE, with_gaps))
+    exported = onnx.load_from_string(fit(ensemble.RandomForestClassifier(3, random_state=0), THREE))
+    for attribute in exported.graph.node[0].attribute:
+        if attribute.name == "nodes_missing_value_tracks_true":  # As skl2onnx wrote it before 1.21.
+            attribute.ints[:] = [0] * len(attribute.ints)
+    bring(exported.SerializeToString())
     assert live.post("/predict", json={"model": name, "instances": [[None, 1, 1]]}).status_code == 422
 
 

@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT
 
-from denserve_serving.errors import InputError
+from denserve_serving.errors import InputError, UnreadableError
 from denserve_serving.inference.allowance import ON_LOOP, UNLIMITED, NeedsThread
 from denserve_serving.inference.encoder import Encoder
 from denserve_serving.inference.loading import load_version
 from denserve_serving.inference.typed_rows import TypedRows
+from denserve_serving.protocols.envelope import read_envelope
 from denserve_serving.protocols.json_body import Bulk, copy_out
 from denserve_serving.protocols.json_numbers import matrix_of
 from denserve_serving.protocols.json_writer import dumps, dumps_in_pieces
@@ -221,3 +222,18 @@ def test_a_reply_that_is_written_in_pieces_is_the_same(reply, piece_values):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("denserve_serving.protocols.json_writer._PIECE_VALUES", piece_values)
         assert dumps_in_pieces(reply) == dumps(reply)
+
+
+@pytest.mark.parametrize("core", ["", "1", "NaN"])
+@pytest.mark.parametrize("padding", [0, 3 * PIECE_BYTES], ids=["small", "large"])
+def test_nesting_has_one_limit_whichever_parser_reads_the_body(core, padding):
+    def encode(levels):
+        ignored = "[" * (levels - 3) + core + "]" * (levels - 3)
+        row = '{"temperature": 200, "duration": 13, "note": "%s", "ignored": %s}'
+        body = '{"instances": [' + row % (" " * padding, 0) + "," + row % ("", ignored) + "]}"
+        return read_envelope(body.encode(), UNLIMITED, 10)[1].encode(COFFEE, {}, UNLIMITED)
+
+    assert COFFEE.encoder.matrix([encode(1024)]).tolist() == [[200, 13]] * 2
+    for levels in (1025, 20_000, 1_000_000):
+        with pytest.raises(UnreadableError, match="more than 1,024 levels"):
+            encode(levels)

@@ -156,7 +156,8 @@ def test_each_caller_gets_its_own_rows_beside_bad_and_vanishing_ones(server):
                 assert server.post("/predict", json={"model": "sum", "instances": bad}).status_code == 422
                 body = json.dumps({"model": "sum", "instances": rows}).encode()
                 with server.connect() as gone:
-                    gone.sendall(b"POST /predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body[turn % 2 :])
+                    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body)
+                    gone.sendall(head + body[turn % 2 :])
             else:
                 assert server.predict(rows, model="sum")["predictions"] == [sum(row) + 100 for row in rows]
 

@@ -45,7 +45,7 @@ def test_doctor_runs_each_model_and_fails_on_a_broken_one(shared_store, tmp_path
     ],
 )
 def test_the_crossover_is_where_the_gpu_starts_to_win_for_good(cpu, gpu, crossover):
-    assert find_crossover(list(map(Timing, [1, 8, 64, 512], cpu, gpu))) == crossover
+    assert find_crossover(list(map(Timing, [1, 8, 64, 512], cpu, gpu, strict=False))) == crossover
 
 
 @given(st.lists(st.builds(Timing, st.integers(1, 4096), st.floats(1e-6, 1), st.floats(1e-6, 1))))

@@ -4,13 +4,14 @@ from benchmarks.harness import DENSERVE, Server, free_port, serving, wait_for
 from support.buckets import copy_into, in_folder_and_bucket, put
 from support.commands import Ran, run, spawn, without_tensorflow
 from support.graphs import write_bare, write_dense, write_graph
-from support.paths import EXAMPLES, ROOT
+from support.paths import EXAMPLES, PYTHON_VERSION, ROOT
 from support.programs import require_program
 from support.samples import roasts, write_csv
 
 __all__ = [
     "DENSERVE",
     "EXAMPLES",
+    "PYTHON_VERSION",
     "ROOT",
     "Ran",
     "Server",

@@ -10,9 +10,10 @@ import sys
 from contextlib import contextmanager
 
 from benchmarks.harness import free_port, launch, wait_for
+from support.paths import PYTHON_VERSION
 from support.programs import require_program
 
-LOCAL_BASE = "localhost/denserve-base:bookworm"
+LOCAL_BASE = f"localhost/denserve-base:{PYTHON_VERSION}-bookworm"
 START_SECONDS = 120
 
 
@@ -123,16 +124,19 @@ class Builder:
 
 
 def _local_base(scratch):
-    """Make Debian with Python from this machine's own mirror, so that no image registry is needed, and keep it."""
+    """Make Debian from this machine's mirror, with conda-forge's Python, and keep it. No image registry is needed."""
     if succeeds("buildah", "inspect", "--type", "image", LOCAL_BASE):
         return LOCAL_BASE
     mmdebstrap = require_program("mmdebstrap")
     mirror = output("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()[:1]
     tree = scratch / "base.tar"
-    output(mmdebstrap, "--variant=minbase", "--include=python3-venv,ca-certificates", "bookworm", tree, *mirror)
+    output(mmdebstrap, "--variant=minbase", "--include=ca-certificates", "bookworm", tree, *mirror)
+    conda = [require_program("micromamba"), "create", "--quiet", "--yes", "--channel", "conda-forge"]
+    output(*conda, "--prefix", scratch / "python", "--relocate-prefix", "/opt/python", f"python={PYTHON_VERSION}")
     container = output("buildah", "from", "scratch")
     output("buildah", "add", container, tree, "/")
-    output("buildah", "config", "--env", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", container)
+    output("buildah", "add", container, scratch / "python", "/opt/python")
+    output("buildah", "config", "--env", "PATH=/usr/sbin:/usr/bin:/opt/python/bin", container)
     output("buildah", "commit", "--rm", "--format", "docker", container, LOCAL_BASE)
     return LOCAL_BASE
 

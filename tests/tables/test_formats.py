@@ -11,6 +11,7 @@ import sqlite3
 import sys
 import threading
 import zipfile
+from contextlib import closing
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
@@ -183,9 +184,9 @@ def feather():
 
 
 def database():
-    connection = sqlite3.connect(":memory:")
-    connection.execute("create table shop (sales)")
-    return connection.serialize()
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute("create table shop (sales)")
+        return connection.serialize()
 
 
 REFUSED = {

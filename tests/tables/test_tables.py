@@ -79,7 +79,7 @@ SAME = {
     "carriage returns": text(end="\r"),
     "mixed line ends": "".join(line + ("\r\n", "\n")[n % 2] for n, line in enumerate(LINES)),
     "no last line end": text().rstrip(),
-    "trailing separators": text(end=",,\n"),
+    "trailing separators": text().replace("\n", ",,\n"),
     "trailing separator in the header": text(header=[*HEADER, ""]),
     "trailing separators here and there": "".join(line + "," * (n % 3 == 2) + "\n" for n, line in enumerate(LINES)),
     "empty rows": "\n\n" + "".join(line + ("\n", "\n\n", "\n,,,,,\n", "\n  \n")[n % 4] for n, line in enumerate(LINES)),

@@ -78,8 +78,8 @@ class Inputs:
 class Evaluated:
     """A version that is ready for the gate."""
 
-    candidate: "Candidate"
-    report: "TrainingReport"
+    candidate: Candidate
+    report: TrainingReport
 
 
 def train(store: Store, job: Job, say: Callable[[str], None]) -> Outcome:
@@ -169,7 +169,7 @@ def split(inputs: Inputs) -> Dataset:
     return make_dataset(inputs.table, inputs.earlier_split)
 
 
-def fit(inputs: Inputs, data: Dataset, checkpoint_file: CheckpointFile | None, say: Callable[[str], None]) -> "Fit":
+def fit(inputs: Inputs, data: Dataset, checkpoint_file: CheckpointFile | None, say: Callable[[str], None]) -> Fit:
     """Fit a network for each fold, and then one on every row."""
     for package in ("matplotlib", "jinja2"):  # Their lack should not wait for the fit either.
         if find_spec(package) is None:
@@ -179,7 +179,7 @@ def fit(inputs: Inputs, data: Dataset, checkpoint_file: CheckpointFile | None, s
     return fit_networks(data, inputs.table.spec, inputs.warm_start, checkpoint_file, say)
 
 
-def evaluate(job: Job, inputs: Inputs, data: Dataset, fitted: "Fit") -> Evaluated:
+def evaluate(job: Job, inputs: Inputs, data: Dataset, fitted: Fit) -> Evaluated:
     """Export the networks, check and score them through the serving code, pick the threshold, and gather a report."""
     # Keras comes first: it imports matplotlib with stderr silenced, which hides the font cache's messages.
     from denserve_training.fitting.candidate import make_candidate

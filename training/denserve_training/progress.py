@@ -11,7 +11,7 @@ _WATCHED_SECONDS = 0.1
 _LOGGED_SECONDS = 10
 
 
-def progress_bar(label: str, total: float, **settings: Any) -> "tqdm[Any]":
+def progress_bar(label: str, total: float, **settings: Any) -> tqdm[Any]:
     """Make a bar. One that goes to a log file gets few updates."""
     in_notebook = "ipykernel" in sys.modules
     if in_notebook and find_spec("ipywidgets") is not None:

@@ -8,9 +8,11 @@ import weakref
 from contextlib import suppress
 from typing import Any, cast
 
+from httptools import HttpParserError
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
+from denserve_serving.errors import show
 from denserve_serving.http.half_close import HeadStart, has_gone
 from denserve_serving.http.upgrades import ignore_upgrades
 from denserve_serving.http.worker import WorkerApp
@@ -29,7 +31,7 @@ _UNCHECKED_HEADER_BYTES = MAX_HEADER_BYTES - _SLICE_BYTES
 class _Flow(FlowControl):
     """Reads no more while requests that were read are waiting. uvicorn would read on after each reply."""
 
-    def __init__(self, transport: asyncio.Transport, connection: "Connection") -> None:
+    def __init__(self, transport: asyncio.Transport, connection: Connection) -> None:
         super().__init__(transport)
         self._connection = weakref.proxy(connection)
 
@@ -76,7 +78,7 @@ class Connection(HttpToolsProtocol):
             self._running.message_event.set()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
         if len(data) <= _SLICE_BYTES and not self.unparsed:
             self._parse(data)
         else:
@@ -101,7 +103,11 @@ class Connection(HttpToolsProtocol):
         if self._loose_bytes > _UNCHECKED_HEADER_BYTES and self._headers_too_large():
             self._refuse_headers()
             raise ValueError  # Stops the parser.
-        super().on_headers_complete()
+        try:
+            super().on_headers_complete()
+        except HttpParserError as error:
+            self._refuse(400, f"the request is not valid HTTP: {show(str(error))}", "invalid_http")
+            raise
 
     def on_body(self, body: bytes) -> None:
         self._loose_bytes = 0
@@ -143,7 +149,7 @@ class Connection(HttpToolsProtocol):
         if self.last_words is not None:
             return
         self._loose_bytes += len(data)
-        super().data_received(data)  # type: ignore[arg-type]
+        super().data_received(data)
         if self._loose_bytes > MAX_HEADER_BYTES:
             self._refuse_headers()
 

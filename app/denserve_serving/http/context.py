@@ -22,7 +22,7 @@ class Services:
         budget: Budget,
         max_body_bytes: int,
         request_ids: RequestIds,
-        on_failure: "Callable[[RequestContext, Reply], None]",
+        on_failure: Callable[[RequestContext, Reply], None],
     ) -> None:
         self.budget = budget
         self.max_body_bytes = max_body_bytes

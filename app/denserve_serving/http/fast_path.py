@@ -1,7 +1,8 @@
 """The fast path: hands a plain prediction request straight to the gateway, and replies in one write.
 
-An ASGI app that does nothing costs more than a prediction. Plain means an HTTP/1.1 POST with a length, whose head comes
-in one read and is accepted by the gateway, on a connection with nothing else under way. uvicorn gets all other bytes.
+An ASGI app that does nothing costs more than a prediction. Plain means an HTTP/1.1 POST with a length and one Host,
+whose head comes in one read and is accepted by the gateway, on a connection with nothing else under way. uvicorn gets
+all other bytes.
 """
 
 import asyncio
@@ -78,7 +79,7 @@ class FastPathConnection(Connection):
         self._release_unread()
         super().resume_writing()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
         fast = self._fast
         start = 0
         if not fast.body_left and not (start := self._begin(data)):
@@ -110,10 +111,13 @@ class FastPathConnection(Connection):
         fast = self._fast
         if route is None or size < len(_HEAD_END):
             return 0
+        head = data[:size]
+        if head.lower().count(b"\nhost:") != 1:
+            return 0
         fast.headers.clear()
         try:
-            fast.parser.feed_data(data[:size])
-        except (HttpParserError, HttpParserUpgrade):
+            fast.parser.feed_data(head)
+        except HttpParserError, HttpParserUpgrade:
             fast.restart_parser()
             return 0
         headers = {}

@@ -81,7 +81,7 @@ def parse_format(text: str, date_format: str, first_year: int) -> datetime | Non
             moment = datetime.strptime(part, date_format)
             if "%y" in date_format:
                 moment = moment.replace(year=_full_year(moment.year % 100, first_year))
-        except (ValueError, re.error):
+        except ValueError, re.error:
             continue
         if "%Z" in date_format and moment.tzinfo is None:  # strptime takes UTC and GMT, and then forgets them.
             moment = moment.replace(tzinfo=UTC)

@@ -5,7 +5,7 @@ Requests arrive as rows; files, frames and training's table arrive as columns. `
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, cycle
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,8 +19,8 @@ from denserve_serving.store.manifest import Feature, Manifest
 __all__ = ["Encoder", "PackedRows", "Rows", "Warnings"]
 
 # Each row's float64 values as bytes. They wait like this for their batch, since a numpy call costs more than a row.
-PackedRows: TypeAlias = list[bytes]
-Rows: TypeAlias = Array | PackedRows
+type PackedRows = list[bytes]
+type Rows = Array | PackedRows
 
 _PIECE_VALUES = 20_000
 

@@ -71,13 +71,13 @@ class Result:
         total = self.rows.nbytes + self.values.nbytes + sum(output.nbytes for output in self.outputs)
         return total * count // len(self.rows)
 
-    def whole(self) -> "Result":
+    def whole(self) -> Result:
         """Return itself, or raise unless it has an answer for each row."""
         if len(self.values) != len(self.rows):
             raise InputError("the model does not give one answer for each row: send one row a request", "model_failed")
         return self
 
-    def part(self, start: int, stop: int) -> "Result":
+    def part(self, start: int, stop: int) -> Result:
         cut = slice(start, stop)
         outputs = [output[cut] for output in self.outputs]
         suspect = None if self.suspect is None else self.suspect[cut]
@@ -94,7 +94,7 @@ class Result:
         )
 
     @classmethod
-    def join(cls, rows: Array, parts: list["Result"]) -> "Result":
+    def join(cls, rows: Array, parts: list[Result]) -> Result:
         """Make one result of passes over consecutive pieces of `rows`."""
         suspect = np.zeros(len(rows), bool)
         start = 0
@@ -157,7 +157,7 @@ class Model:
         """The quick decoder of JSON rows. It takes some milliseconds to make, so first ask for it off the loop."""
         return TypedRows.of(self.encoder)
 
-    def placed(self, placement: Placement) -> "Model":
+    def placed(self, placement: Placement) -> Model:
         """Return a copy whose passes run where `placement` says."""
         model = copy.copy(self)
         model.placement = placement

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,4 +51,4 @@ class DistinctMoments:
 
 
 # An array holds float64, with NaN for a missing value.
-PlainColumn: TypeAlias = Array | DistinctMoments | DistinctCells
+type PlainColumn = Array | DistinctMoments | DistinctCells

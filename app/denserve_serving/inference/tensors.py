@@ -1,7 +1,7 @@
 """A model as named tensors, which is how the protocols of other servers see it."""
 
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -38,7 +38,7 @@ class WithMissing(Struct):
         return self.array.shape
 
 
-Sent: TypeAlias = Array | Cells | WithMissing
+type Sent = Array | Cells | WithMissing
 
 
 class Signature:

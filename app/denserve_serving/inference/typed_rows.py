@@ -76,7 +76,7 @@ class TypedRows:
         decoder = self._by_name if named else self._by_position
         try:
             structs = decoder.decode(text).instances
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
         if cell_count is not None and len(structs) * self._width != cell_count:
             return None

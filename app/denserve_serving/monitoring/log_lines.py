@@ -36,7 +36,7 @@ class LoggedRows:
     sent_rows: list[Iterator[Any] | None]
 
     @classmethod
-    def of(cls, group: PredictionGroup, time: float) -> "LoggedRows":
+    def of(cls, group: PredictionGroup, time: float) -> LoggedRows:
         model = group.model
         result = group.result
         own = slice(group.start, group.stop)
@@ -61,7 +61,7 @@ def lines_of(logged: LoggedRows) -> Iterator[tuple[int, bytes]]:
     start = b'{"time":%b,"request_id":' % _dumps(datetime.fromtimestamp(logged.time, UTC))
     which = b',"model":%b,"version":%d,"row":' % (_dumps(model.name), model.version)
     heads = [start + (_dumps(identity.decode()) if identity else b"null") + which for identity in logged.request_ids]
-    head_of_each = chain.from_iterable(map(repeat, heads, logged.counts))
+    head_of_each = chain.from_iterable(map(repeat, heads, logged.counts, strict=True))
     number_of_each = chain.from_iterable(range(1, count + 1) for count in logged.counts)
     sent = None
     if any(logged.sent_rows):

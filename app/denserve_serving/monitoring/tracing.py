@@ -52,7 +52,7 @@ class Sampler:
         shares = {"always_on": "1", "always_off": "0", "traceidratio": argument}
         try:
             self._share = float(shares[name.removeprefix("parentbased_")])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise InputError(f"the sampler {show(name)}, with the argument {show(argument)}, is not known") from None
 
     def samples(self, parent: bytes) -> bool:

@@ -25,7 +25,7 @@ def inflate(body: bytes, encoding: bytes, limit: int) -> bytes | None:
             raise UnreadableError(
                 f"Content-Encoding {show(name)} is not supported: use gzip or deflate", "bad_encoding"
             )
-    except (OSError, EOFError, zlib.error):
+    except OSError, EOFError, zlib.error:
         data = b""
         whole = False
     if len(data) > limit:

@@ -71,7 +71,7 @@ def read_envelope(
     if len(body) <= _SHORT_BYTES:
         try:
             envelope = _decode(body)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return _read_closely(body, allowance, max_rows)
         rows = bytes(envelope.instances)
         cells = rows.count(b",") + 1

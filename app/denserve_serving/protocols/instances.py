@@ -48,7 +48,7 @@ def each_row_of(body: bytes, allowance: Allowance) -> Iterator[Any]:
             allowance.check(size // _ORJSON_SPEED_UP)
             yield msgspec.json.decode(text)
             count += 1
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         allowance.check(len(body))
         yield from read_object(body, allowance)["instances"][count:]
 
@@ -122,7 +122,7 @@ class Instances:
         allowance.check(len(self._text) // _ORJSON_SPEED_UP)
         try:
             return sum(map(len, orjson.loads(self._text)["instances"])) != self._keys
-        except (orjson.JSONDecodeError, TypeError):
+        except orjson.JSONDecodeError, TypeError:
             return True
 
 

@@ -7,6 +7,7 @@ import json
 import math
 import threading
 from collections.abc import Callable, Container
+from itertools import chain
 from typing import Any, NamedTuple
 
 import simdjson
@@ -21,6 +22,7 @@ Fields = dict[str, Any]
 LARGE_BYTES = 3 << 20
 OBJECT_BYTES = 8  # About what a byte of JSON takes as Python values.
 _MAX_FIELDS = 32
+_MAX_DEPTH = 1024
 
 
 class Bulk(NamedTuple):
@@ -53,7 +55,7 @@ def read_object(body: bytes, allowance: Allowance, bulk: Bulk = NO_BULK, max_row
     except (DenserveError, NeedsThread) as error:
         # Its traceback holds views of the parser, which would block that parser's next use.
         raise error.with_traceback(None) from None
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         pass
     allowance.check(len(body))
     return _parse_in_python(body)
@@ -117,15 +119,27 @@ def _parse_in_python(body: bytes) -> Fields:
     try:
         fields = _PYTHON_PARSER.decode(body.decode("utf-8-sig"))
     except RecursionError:
-        raise UnreadableError("the body is nested too deeply", "too_deep") from None
+        raise _too_deep() from None
     except ValueError as error:
         raise UnreadableError(f"the body is not valid JSON: {error}", "invalid_json") from None
     if not isinstance(fields, dict):
         raise _not_an_object(fields)
+    _check_depth(fields)
     for key, value in fields.items():
         if value is REPEATED:
             raise _twice(key)
     return fields
+
+
+def _check_depth(fields: Fields) -> None:
+    """Hold Python's parser to simdjson's limit. Its own is the size of the stack."""
+    level: list[Any] = [fields]
+    for _ in range(_MAX_DEPTH):
+        values = chain.from_iterable(outer.values() if type(outer) is dict else outer for outer in level)
+        level = [value for value in values if type(value) is list or type(value) is dict]
+        if not level:
+            return
+    raise _too_deep()
 
 
 def _finite(convert: Callable[[str], float]) -> Callable[[str], float | NotFinite]:
@@ -147,6 +161,10 @@ def _marking_repeats(pairs: list[tuple[str, Any]]) -> Fields:
 _PYTHON_PARSER = json.JSONDecoder(
     parse_constant=NotFinite, parse_float=_finite(float), parse_int=_finite(int), object_pairs_hook=_marking_repeats
 )
+
+
+def _too_deep() -> UnreadableError:
+    return UnreadableError(f"the body is nested more than {_MAX_DEPTH:,} levels deep", "too_deep")
 
 
 def _twice(key: str) -> UnreadableError:

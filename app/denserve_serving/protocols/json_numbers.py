@@ -21,7 +21,7 @@ def numbers_in(view: Any) -> Array | None:
     """Return a list's numbers at any depth, or None unless it holds some, nothing else, and as many an item."""
     try:
         numbers = np.frombuffer(view.as_buffer(of_type="d"), _FLOAT64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     if not len(numbers) or len(numbers) % len(view):
         return None

@@ -7,7 +7,7 @@ until the piece before it parses as a list, which it cannot do if the cut lay in
 import os
 import re
 from collections.abc import Callable, Sized
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import simdjson
@@ -36,14 +36,12 @@ _MAX_DEPTH = 8
 _COUNT_BYTES = 1 << 20
 _MARKER = os.urandom(16).hex()  # No caller can send it.
 
-Piece = TypeVar("Piece", bound=Sized)
-
 
 class _NotAllNumbers(Exception):
     pass
 
 
-class Cut(NamedTuple, Generic[Piece]):
+class Cut[Piece: Sized](NamedTuple):
     """A body with the first items of its bulk list taken out."""
 
     before: bytes
@@ -79,7 +77,7 @@ def check_counts(body: bytes, max_values: int) -> None:
         )
 
 
-def cut_bulk(body: bytes, parse: Callable[[bytes], Piece], max_rows: int) -> Cut[Piece] | None:
+def cut_bulk[Piece: Sized](body: bytes, parse: Callable[[bytes], Piece], max_rows: int) -> Cut[Piece] | None:
     """Cut the bulk list up, or return None if it cannot be. `parse` gets an object with a piece under PIECE_KEY."""
     check_counts(body, MAX_VALUES)
     found = _BULK.search(body, 0, _MAX_PIECE_BYTES)
@@ -109,7 +107,7 @@ def cut_bulk(body: bytes, parse: Callable[[bytes], Piece], max_rows: int) -> Cut
     return None
 
 
-def _parse_piece(items: bytes, parse: Callable[[bytes], Piece]) -> Piece | None:
+def _parse_piece[Piece: Sized](items: bytes, parse: Callable[[bytes], Piece]) -> Piece | None:
     try:
         piece = parse(b'{"%b":[%b]}' % (PIECE_KEY.encode(), items))
     except UnreadableError:

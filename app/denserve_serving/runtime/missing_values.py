@@ -98,9 +98,9 @@ def _handles_nan(node: proto.NodeProto) -> bool:
 def _routes_missing(trees: proto.NodeProto) -> bool:
     """Whether trees send a missing value the way that their library does.
 
-    Where no split sends it to the true side, the exporter may have left the directions out, as scikit-learn's does for
-    forests. Those that always give them are known by their marks: LightGBM's by the step's name, and XGBoost's and
-    CatBoost's by splits other than `<=`.
+    Where no split sends it to the true side, the exporter may have left the directions out, as skl2onnx before 1.21
+    does for forests. Those that always give them are known by their marks: LightGBM's by the step's name, and XGBoost's
+    and CatBoost's by splits other than `<=`.
     """
     attributes = {attribute.name: attribute for attribute in trees.attribute}
     directions = attributes.get("nodes_missing_value_tracks_true")

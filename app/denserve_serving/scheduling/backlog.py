@@ -5,16 +5,13 @@ import heapq
 from collections.abc import Callable
 from itertools import count
 from time import perf_counter
-from typing import Generic, TypeVar
 
 _TURN_SECONDS = 0.004
 # An item lets those that come after it go first for this long for each of its bytes: 0.1 s for a megabyte.
 _SECONDS_PER_BYTE = 1e-7
 
-Item = TypeVar("Item")
 
-
-class Backlog(Generic[Item]):
+class Backlog[Item]:
     """Calls `start` for each item, in the loop's next turn or a later one. `start` must not raise."""
 
     def __init__(self, start: Callable[[Item], None], loop: asyncio.AbstractEventLoop) -> None:

@@ -79,7 +79,7 @@ class Reconciler:
     def load(self, name: str, version: int) -> Batcher:
         try:
             return Batcher(load_version(self._store, name, version, self._device), self._loop)
-        except (LoadError, BucketError):
+        except LoadError, BucketError:
             raise
         except Exception as error:  # Whatever a damaged version does, it must harm no other.
             logger.exception("model %s version %d failed unexpectedly", show(name), version)

@@ -69,7 +69,7 @@ class Store:
             self.files = BucketFiles(str(root))
 
     @classmethod
-    def for_reading(cls, named: Path | str | None) -> "Store":
+    def for_reading(cls, named: Path | str | None) -> Store:
         """Open the named store, which must exist; or ./models; or the examples that were installed with denserve."""
         if named is None:
             examples = find_spec("denserve_examples")

@@ -45,6 +45,6 @@ def _starts_as_a_log(path: Path) -> bool:
             if start != _LINE_START:
                 return False
             keys = set(orjson.loads(start + file.readline()))
-    except (OSError, orjson.JSONDecodeError):
+    except OSError, orjson.JSONDecodeError:
         return False
     return _REQUIRED_KEYS <= keys <= _ALL_KEYS

@@ -11,7 +11,7 @@ from denserve_serving.store.manifest import Manifest
 
 
 @contextmanager
-def editing(store: Store, wait: bool = True) -> Iterator["Writer"]:
+def editing(store: Store, wait: bool = True) -> Iterator[Writer]:
     """Hold the store's lock, which comes free if its holder dies. Every writer waits on it, so be brief.
 
     Without `wait`, raise BlockingIOError if it is taken.

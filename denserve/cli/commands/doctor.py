@@ -42,7 +42,7 @@ def run(arguments: Namespace) -> int:
     return 0 if ok else 1
 
 
-def _describe(finding: "Finding", explain: bool) -> str:
+def _describe(finding: Finding, explain: bool) -> str:
     if finding.error:
         return f"  {finding.model}: FAILED: {finding.error}"
     text = f"  {finding.model} version {finding.version}: answers on {finding.device}"

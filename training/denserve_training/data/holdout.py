@@ -32,7 +32,7 @@ class RowKeys:
     ids: Mapping[str, Array]  # Hashes, by the column's normalized name.
     times: Mapping[str, Array]  # By the clock's name.
 
-    def take(self, rows: Array) -> "RowKeys":
+    def take(self, rows: Array) -> RowKeys:
         ids = {name: values[rows] for name, values in self.ids.items()}
         times = {name: values[rows] for name, values in self.times.items()}
         return RowKeys(self.features[rows], self.labels[rows], ids, times)

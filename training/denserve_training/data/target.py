@@ -85,7 +85,7 @@ class TargetReader:
             )
         return Target(self.name, "multiclass", classes, labels, notation, notes)
 
-    def without(self, rows: Array) -> "TargetReader":
+    def without(self, rows: Array) -> TargetReader:
         """Return a reader for which these rows have no label."""
         is_kept = np.ones(len(self.column), bool)
         is_kept[rows] = False

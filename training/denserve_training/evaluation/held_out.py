@@ -28,17 +28,17 @@ class Answers:
     noise: Array | None = None
 
     @classmethod
-    def of(cls, rows: Array, result: Result) -> "Answers":
+    def of(cls, rows: Array, result: Result) -> Answers:
         return cls(rows, result.values, result.graph_picks, result.noise)
 
-    def at(self, rows: Array) -> "Answers":
+    def at(self, rows: Array) -> Answers:
         """Return the answers for some of the rows."""
         places = np.searchsorted(self.rows, rows)
         graph_picks, noise = (None if part is None else part[places] for part in (self.graph_picks, self.noise))
         return Answers(rows, self.values[places], graph_picks, noise)
 
     @classmethod
-    def join(cls, parts: list["Answers"]) -> "Answers | None":
+    def join(cls, parts: list[Answers]) -> Answers | None:
         """Join one trained version's answers for different rows, or return None if there are none."""
         if not parts:
             return None

@@ -18,7 +18,7 @@ class Losses(NamedTuple):
     @classmethod
     def of(
         cls, task: Task, values: Array, labels: Array, weights: Array, prior: list[float], clusters: Array
-    ) -> "Losses":
+    ) -> Losses:
         shares = weights / weights.mean()
         return cls(shares * row_losses(task, values, labels), shares * baseline_losses(task, prior, labels), clusters)
 

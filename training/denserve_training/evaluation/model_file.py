@@ -54,7 +54,7 @@ class ModelFile:
         self.warnings: Warnings = {}
         self._features = columns.features
         self._target = columns.target
-        features = map(_read_like, model.manifest.features, manifest.features)
+        features = map(_read_like, model.manifest.features, manifest.features, strict=True)
         known = dict(zip(columns.features, features, strict=True))
         labels = manifest.target_feature
         self._labels_as_written = labels is not None and labels.known_notation.as_written

@@ -63,7 +63,7 @@ class Tally:
         graph_picks: Array | None = None,
         clusters: Array | None = None,
         weights: Array | None = None,
-    ) -> "Tally":
+    ) -> Tally:
         """Count a batch. `graph_picks` are the decisions of a graph that makes its own.
 
         Rows with one number in `clusters` are not independent, and must come in one batch.

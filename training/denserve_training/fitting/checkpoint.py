@@ -46,7 +46,7 @@ class CheckpointFile:
                 for name, count in head["arrays"].items():
                     arrays[name] = [file[f"{name}/{index}"] for index in range(count)]
                 return Checkpoint(head["facts"], arrays)
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile:
             return None
 
     def save(self, key: str, checkpoint: Checkpoint) -> None:

@@ -26,7 +26,7 @@ class Window(NamedTuple):
     fit: Fit
     losses: Array  # On the held-out rows, which are the same for every window, in the table's order.
 
-    def trails(self, other: "Window", standard_errors: float) -> bool:
+    def trails(self, other: Window, standard_errors: float) -> bool:
         excess = mean_of(self.losses - other.losses, np.arange(len(self.losses)))
         return excess.value > standard_errors * excess.error
 

@@ -38,7 +38,7 @@ def read_keras(path: Path) -> KerasNetwork:
         return read_keras3(path, description)
     except PermissionError as error:
         raise InputError(f"it cannot be read: {error.strerror}") from None
-    except (OSError, zipfile.BadZipFile, LookupError, TypeError, ValueError, AttributeError, RecursionError):
+    except OSError, zipfile.BadZipFile, LookupError, TypeError, ValueError, AttributeError, RecursionError:
         raise InputError("it is damaged or cut short, or Keras did not write it: save the model again") from None
 
 

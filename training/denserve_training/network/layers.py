@@ -14,8 +14,8 @@ Activation = Literal[
 
 @dataclass(frozen=True)
 class Dense:
-    weights: "Array"  # Inputs x units, as in Keras.
-    bias: "Array"
+    weights: Array  # Inputs x units, as in Keras.
+    bias: Array
     activation: Activation
 
 
@@ -23,15 +23,15 @@ class Dense:
 class Scale:
     """(x - subtract) * multiply + add."""
 
-    subtract: "Array"
-    multiply: "Array"
-    add: "Array"
+    subtract: Array
+    multiply: Array
+    add: Array
 
 
 @dataclass(frozen=True)
 class LayerNorm:
-    scale: "Array"
-    bias: "Array"
+    scale: Array
+    bias: Array
     epsilon: float
 
 
@@ -44,7 +44,7 @@ class Activate:
 
 @dataclass(frozen=True)
 class ParametricRelu:
-    slopes: "Array"  # Each unit's, below zero.
+    slopes: Array  # Each unit's, below zero.
 
 
 Layer = Dense | Scale | LayerNorm | Activate | ParametricRelu

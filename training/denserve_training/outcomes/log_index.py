@@ -122,7 +122,7 @@ class LogIndex:
         for text in texts:
             try:
                 heads.append(self._decode(text))
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 heads.append(None)
                 self.unreadable_lines += 1
         return heads

@@ -36,7 +36,7 @@ def _cell_text(cell: Any) -> str | None:
 def _python_value(cell: Any) -> Any:
     try:
         return cell.as_py()
-    except (ValueError, OverflowError, LookupError, pa.ArrowException):
+    except ValueError, OverflowError, LookupError, pa.ArrowException:
         pass  # Python has no nanoseconds, no year past 9999, and may not know the time zone.
     if isinstance(cell, pa.ExtensionScalar):
         return _python_value(cell.value)
@@ -46,5 +46,5 @@ def _python_value(cell: Any) -> Any:
         return [_python_value(item) for item in cell.values]
     try:
         return cell.cast(pa.string()).as_py()
-    except (ValueError, pa.ArrowException):
+    except ValueError, pa.ArrowException:
         return getattr(cell, "value", None)

@@ -21,7 +21,7 @@ _MAX_EPOCH_SECONDS = 5e9  # 2128
 class Moments(DistinctMoments):
     """A column's distinct dates, with what a reader and training need to find out about them."""
 
-    def in_zone(self, zone: str, midnight_too: bool) -> "Moments":
+    def in_zone(self, zone: str, midnight_too: bool) -> Moments:
         """Put the times that have no offset in a zone. Midnight may stand for a whole day, which has no zone."""
         distinct = list(self.distinct)
         for index, moment in enumerate(distinct):

@@ -43,5 +43,5 @@ def find_unparsable(values: Array, column: Any, missing_words: frozenset[str]) -
         return []
     cells, indices = spellings(column.take(rows))
     _, firsts, counts = np.unique(indices, return_index=True, return_counts=True)
-    found = map(Unparsable, cells, counts.tolist(), rows[firsts].tolist())
+    found = map(Unparsable, cells, counts.tolist(), rows[firsts].tolist(), strict=True)
     return [each for each in found if normalize_text(each.cell) not in missing_words]

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from lzma import LZMAError
 from pathlib import Path
-from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -31,7 +30,7 @@ from denserve_training.tables.totals import TotalsFilter
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, NotImplementedError)
 
 # A file, a folder of Parquet, - for standard input, a copy of either from a bucket, or a table in memory.
-TableSource: TypeAlias = Path | LocalCopy | pa.Table
+type TableSource = Path | LocalCopy | pa.Table
 
 
 def describe_source(source: TableSource) -> str:

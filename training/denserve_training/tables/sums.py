@@ -21,14 +21,14 @@ class Sums:
     terms: Array  # How many numbers were not zero.
 
     @classmethod
-    def of(cls, numbers: Array) -> "Sums":
+    def of(cls, numbers: Array) -> Sums:
         """Add up rows from `read_numbers`."""
         return cls(len(numbers), numbers.sum(axis=0), np.count_nonzero(numbers, axis=0))
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums(self.rows + other.rows, self.totals + other.totals, self.terms + other.terms)
 
-    def __sub__(self, other: "Sums") -> "Sums":
+    def __sub__(self, other: Sums) -> Sums:
         return Sums(self.rows - other.rows, self.totals - other.totals, self.terms - other.terms)
 
     def count_equal(self, row: Array) -> int:

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import combinations
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from denserve_training.tables.reader import TableFile
 
-Choice = TypeVar("Choice")
 _SAMPLE_CELLS = 200
 _CELLS_A_STEP = 1000
 
 
-class Survey(Generic[Choice]):
+class Survey[Choice]:
     """Tracks which choices, of decimal mark or of date order, each column's cells leave possible.
 
     The first cell to rule a choice out does so for good, and a later cell that needs it is refused. The file is read a

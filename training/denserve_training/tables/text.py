@@ -37,7 +37,7 @@ class Levels:
     missing_words: list[str] = field(default_factory=list)  # Cells that are not blank, and were read as missing.
 
     @classmethod
-    def of(cls, column: Any, as_written: bool = False) -> "Levels":
+    def of(cls, column: Any, as_written: bool = False) -> Levels:
         cells, indices = spellings(column)
         counts = np.bincount(indices, minlength=len(cells)).tolist()
         keys = [category_key(cell, as_written) for cell in cells]

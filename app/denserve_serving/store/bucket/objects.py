@@ -160,7 +160,7 @@ class Objects:
     def _explained(self, key: str) -> Iterator[None]:
         try:
             yield
-        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+        except exceptions.AlreadyExistsError, exceptions.PreconditionError:
             raise _conflict(key) from None
         except (exceptions.BaseError, FileNotFoundError, NotImplementedError, ValueError) as error:
             code = _CODE.search(str(error)) or _STATUS.search(str(error))

@@ -120,7 +120,7 @@ class Run:
     def result(self, state: State) -> Ensemble:
         shapes = [array.shape for array in self._start.weights]
         pieces = np.split(state.weights.astype(np.float32), np.cumsum([np.prod(shape) for shape in shapes])[:-1])
-        fitted = replace(self._start, weights=Weights(*map(np.reshape, pieces, shapes)))
+        fitted = replace(self._start, weights=Weights(*map(np.reshape, pieces, shapes, strict=True)))
         head = fitted.head
         target_mean = float(self._targets.mean[0])
         if not head.is_log_scale or not target_mean:

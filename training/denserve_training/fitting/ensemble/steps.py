@@ -145,7 +145,7 @@ def _step(objective: Objective, problem: Problem, state: State) -> State:
 def _unflatten(vector: Any, shapes: Weights) -> Weights:
     pieces = tf.split(vector, tf.stack([tf.reduce_prod(shape) for shape in shapes]), num=len(RANKS))
     ranked = (tf.ensure_shape(shape, [rank]) for shape, rank in zip(shapes, RANKS, strict=True))
-    return Weights(*map(tf.reshape, pieces, ranked))
+    return Weights(*map(tf.reshape, pieces, ranked, strict=True))
 
 
 def _errors_and_gradients(objective: Objective, outputs: Any, targets: Any) -> tuple[Any, Any]:

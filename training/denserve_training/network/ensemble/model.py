@@ -106,7 +106,7 @@ class KerasEnsemble(keras.Model):  # type: ignore[misc]
         self.built = True
 
     @classmethod
-    def of(cls, ensemble: Ensemble) -> "KerasEnsemble":
+    def of(cls, ensemble: Ensemble) -> KerasEnsemble:
         arrays: dict[str, Array] = {}
         for group in _GROUPS:
             arrays |= {f"{group}_{field}": array for field, array in getattr(ensemble, group)._asdict().items()}
