@@ -138,3 +138,13 @@ def test_a_column_that_changed_kind_is_encoded_for_the_earlier_version_as_a_requ
     earlier = [Feature(name="size", kind="category", categories=["10", "20"])]
     table = read_table(pa.table({"size": [20, 10, None, 30], "y": [0.5, 1, 2, 3]}), OPTIONS, Spec(target="y"), None)
     np.testing.assert_array_equal(encode_table(table, earlier, np.arange(4)).ravel(), [1, 0, np.nan, -1])
+
+
+def test_each_row_is_read_by_its_own_keys_and_each_text_by_its_own_column():
+    encoder = Encoder.for_training([Feature(name="size"), Feature(name="code", kind="category", categories=["x", "y"])])
+    rows = [{"Size": "7", "Code": "7"}, {"Code": "Y", "Size": "7"}, {"Size": "7", "size": "8", "Code": "7"}]
+    warnings = {}
+    assert encoder.encode(rows, warnings).tolist() == [[7, -1], [7, 1], [8, -1]]
+    assert list(warnings.values()) == ['row 1: feature "code" has the category "7", which training never saw']
+    with pytest.raises(InputError, match=r"row 2: .* all name feature"):
+        encoder.encode([rows[0], rows[0] | {"SIZE": 1}], {})

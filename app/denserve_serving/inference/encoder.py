@@ -71,18 +71,9 @@ class Encoder:
                 [self.encode(rows[at : at + size], warnings, first_row + at) for at in range(0, len(rows), size)]
             )
         width = self.width
-        names = self.names
-        flat: list[Any] = []
-        for number, row in enumerate(rows, first_row):
-            if type(row) is dict:
-                try:
-                    flat += [row[name] for name in names]
-                except KeyError:
-                    flat += self.cells_of(row, number)
-            elif type(row) is list and len(row) == width:
-                flat += row
-            else:
-                raise self.invalid_row_error(row, number)
+        flat = self._flatten(rows, first_row)
+        # A text that comes again has the same value, and has had its warning.
+        texts: dict[tuple[int, str], float | str] = {}
         for index, (cell, known) in enumerate(zip(flat, cycle(self._known))):
             kind = type(cell)
             if known is None:
@@ -91,7 +82,13 @@ class Encoder:
             elif kind is str and cell in known:
                 flat[index] = known[cell]
                 continue
-            flat[index] = self.columns[index % width].read(cell, first_row + index // width, warnings)
+            place = index % width
+            if kind is str and (place, cell) in texts:
+                flat[index] = texts[place, cell]
+                continue
+            flat[index] = self.columns[place].read(cell, first_row + index // width, warnings)
+            if kind is str:
+                texts[place, cell] = flat[index]
         return np.array(flat, self.dtype).reshape(-1, width)
 
     def matrix(self, parts: Sequence[Rows]) -> Array:
@@ -115,21 +112,44 @@ class Encoder:
 
     def cells_of(self, row: dict[str, Any], number: int) -> list[Any]:
         """Return a named row's values in feature order, whatever the letter case of its keys."""
+        return [row[key] for key in self._keys_of(row, number)]
+
+    def _keys_of(self, row: dict[str, Any], number: int) -> list[str]:
         spellings: dict[str, list[str]] = {}
         for key in row.keys() - self.names:
             spellings.setdefault(cells.normalize_text(key), []).append(key)
-        values = []
+        found = []
         for name in self.names:
             if name in row:
-                values.append(row[name])
+                found.append(name)
                 continue
             keys = spellings.get(cells.normalize_text(name), [])
             if len(keys) > 1:
                 raise InputError(f"row {number}: {show_all(sorted(keys))} all name feature {show(name)}", "invalid_row")
             if not keys:
-                found = show_all(row, 6) or "no keys"
+                given = show_all(row, 6) or "no keys"
                 raise InputError(
-                    f"row {number}: feature {show(name)} is missing; the row has {found}", "missing_feature"
+                    f"row {number}: feature {show(name)} is missing; the row has {given}", "missing_feature"
                 )
-            values.append(row[keys[0]])
-        return values
+            found.append(keys[0])
+        return found
+
+    def _flatten(self, rows: Sequence[Any], first_row: int) -> list[Any]:
+        """Return the rows' cells, each row's in feature order."""
+        flat: list[Any] = []
+        names = keys = self.names
+        spelt_like: dict[str, Any] | None = None  # The row that `keys` were found for.
+        for number, row in enumerate(rows, first_row):
+            if type(row) is dict:
+                try:
+                    flat += [row[name] for name in names]
+                except KeyError:
+                    if spelt_like is None or row.keys() != spelt_like.keys():
+                        keys = self._keys_of(row, number)
+                        spelt_like = row
+                    flat += [row[key] for key in keys]
+            elif type(row) is list and len(row) == self.width:
+                flat += row
+            else:
+                raise self.invalid_row_error(row, number)
+        return flat
