@@ -96,7 +96,8 @@ def test_it_gives_a_record_from_the_version_that_was_asked_for(shared_store):
     async def scenario():
         async with running(shared_store) as predictor:
             live = await ask(predictor, Query([[1, 2]]))
-            await predictor.choose(Query([], version=9), UNLIMITED)
+            if asyncio.isfuture(loading := predictor.choose(Query([], version=9), UNLIMITED)):
+                await loading
             older = await ask(predictor, Query([[1, 2]], version=9))
         assert live.model.version == 10
         assert values(live) == [103]
