@@ -250,3 +250,11 @@ def test_a_threshold_for_format_1_needs_a_test_file(tmp_path):
     assert json.loads((store / "churn/4/manifest.json").read_text())["training"]["spec"]["threshold"] == "top=5%"
     again = run("retrain", "churn", FORMAT1 / "churn.csv", "--seed", 5, "--json", "--models", store).json
     assert "live version 4" in again["gate"]["reason"]
+
+
+def test_a_lucky_promise_does_not_refuse_an_ordinary_night(store):
+    deployment = Deployment(store)
+    lucky = deployment.run(worlds.rare(4)).model.outcome.model.manifest.training.skill
+    night = deployment.run(worlds.rare(5))
+    assert night.model.outcome.model.manifest.training.skill.value < lucky.value / 2
+    assert night.state == "live"

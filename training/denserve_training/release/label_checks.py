@@ -124,7 +124,8 @@ def _lost_relation(records: Records, data: Dataset, live: Answers, shift: ShareS
     skill = losses.skill
     promised = promised_skill(records.before)
     new = promised_skill(records.after)
-    is_weakened = max(skill.value, new.value) < _WEAKENED_SHARE * promised.value
+    # Less its error, since a promise that was lucky stays live, and would refuse one night after another.
+    is_weakened = max(skill.value, new.value) < _WEAKENED_SHARE * (promised.value - promised.error)
     is_lost = skill.value < _LOST_SHARE * promised.value or is_weakened
     if shift is not None:  # Labels that come late weaken any model.
         is_lost = skill.value < 0
