@@ -58,7 +58,8 @@ class Model:
     of `denserve predict`, such as `sheet` and `timezone`.
     """
 
-    def __init__(self, loaded: LoadedModel, report: bytes | None, outcome: Outcome | None = None) -> None:
+    # Quoted, since inspect.signature would look Outcome up, and only type checkers import it.
+    def __init__(self, loaded: LoadedModel, report: bytes | None, outcome: "Outcome | None" = None) -> None:  # noqa: UP037
         self._loaded = loaded
         manifest = loaded.manifest
         self.outcome = outcome  # How its training went, with the gate's verdict. None for a model that was loaded.

@@ -1,6 +1,7 @@
 """`import denserve`."""
 
 import html
+import inspect
 import re
 import subprocess
 import sys
@@ -224,3 +225,7 @@ def test_flags_become_keywords(written, worded):
 def test_anything_else_than_a_table_is_refused(model):
     with pytest.raises(denserve.InputError, match="got a list"):
         model.predict([[1, 2]])
+
+
+def test_a_models_signature_can_be_inspected():
+    assert list(inspect.signature(denserve.Model).parameters) == ["loaded", "report", "outcome"]
